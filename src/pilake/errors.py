@@ -1,0 +1,40 @@
+"""Errors, split by what the caller can do about them.
+
+A message names the file and line or the service, and the cause. `hint` is the next step.
+Neither may hold a secret or a value from the user's rows.
+"""
+
+
+class PilakeError(Exception):
+    """The work failed, and running it again unchanged will fail again."""
+
+    retryable = False
+    exit_code = 1
+
+    def __init__(self, message: str, hint: str = "") -> None:
+        super().__init__(message, hint)
+        self.message = message
+        self.hint = hint
+
+    def __str__(self) -> str:
+        return f"{self.message} {self.hint}".strip()
+
+
+class ConfigError(PilakeError):
+    """A pipeline file, a setting or a command line is wrong."""
+
+    exit_code = 2
+
+
+class DataError(PilakeError):
+    """The data cannot be written as it is. The table is unchanged."""
+
+
+class TransientError(PilakeError):
+    """A service or the network failed. A retry can help."""
+
+    retryable = True
+
+
+class ConflictError(TransientError):
+    """Another writer changed the table first."""

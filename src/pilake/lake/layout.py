@@ -1,0 +1,17 @@
+"""Where things lie in a lake."""
+
+LAYER_FOLDERS = {"bronze": "01_bronze", "silver": "02_silver", "gold": "03_gold", "registry": "_privacy"}
+UPLOADS = "_uploads"  # data files, under their path in the workspace
+LOCKS = "_locks"
+SUMMARIES = "_summaries"  # one small JSON file for each table
+WORK = "_work"  # what a running Spark job reads and writes
+FORMAT = "_pilake.json"
+
+STATES = "_pilake"  # inside a table's folder
+BLOBS = "_files"  # inside a table's folder
+
+
+def table_folder(table: str) -> str:
+    """`silver.orders` lies in `02_silver/orders`."""
+    layer, _, name = table.partition(".")
+    return f"{LAYER_FOLDERS[layer]}/{name}"

@@ -1,0 +1,46 @@
+"""Column names as they are stored: lower-case ASCII with underscores."""
+
+import re
+import unicodedata
+
+import pyarrow as pa
+
+ORIGINAL = b"original_name"
+_LETTERS = str.maketrans({"ß": "ss", "æ": "ae", "ø": "o", "œ": "oe", "đ": "d", "ł": "l"})
+
+
+def plain_name(name: str) -> str:
+    """`Preço unitário` gives `preco_unitario`. A name with no letter or digit gives an empty string."""
+    letters = unicodedata.normalize("NFKD", name).lower().translate(_LETTERS)
+    unaccented = "".join(letter for letter in letters if not unicodedata.combining(letter))
+    return re.sub(r"[^a-z0-9]+", "_", unaccented).strip("_")
+
+
+def original_name(column: pa.Field) -> str:
+    return (column.metadata or {}).get(ORIGINAL, column.name.encode()).decode()
+
+
+def column_names(originals: list[str], stored: pa.Schema | None = None) -> list[str]:
+    """A distinct stored name for each source column.
+
+    A column keeps the name that it was given in an earlier load. A respelt header (`Preco` for `Preço`) goes to
+    the same column, unless the earlier spelling is there too.
+    """
+    known: dict[str, list[str]] = {}
+    for column in stored or []:
+        if not column.name.startswith("_"):
+            known.setdefault(original_name(column), []).append(column.name)
+    names = [known[original].pop(0) if known.get(original) else "" for original in originals]
+    taken = set(names)
+    existing = set(stored.names if stored else [])
+    for position, original in enumerate(originals):
+        if names[position]:
+            continue
+        base = plain_name(original) or f"column_{position + 1}"
+        name, number = base, 1
+        while name in taken or (number > 1 and name in existing):
+            number += 1
+            name = f"{base}_{number}"
+        names[position] = name
+        taken.add(name)
+    return names

@@ -1,0 +1,74 @@
+"""Field types and base classes that the parts of a pipeline file share."""
+
+import re
+from datetime import timedelta
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_DURATION = r"(\d+(?:\.\d+)?) ?(s|sec|seconds?|m|min|minutes?|h|hours?|d|days?|w|weeks?)"
+
+
+def parse_duration(value: Any) -> timedelta:
+    if isinstance(value, timedelta):
+        return value
+    match = re.fullmatch(_DURATION, str(value).strip())
+    if not match:
+        raise ValueError("write a duration with its unit, such as 90s, 15m, 2h or 30d")
+    return timedelta(seconds=float(match[1]) * _SECONDS[match[2][0]])
+
+
+def _name(value: str) -> str:
+    if not re.fullmatch(r"[a-z][a-z0-9_]{0,99}", value):
+        raise ValueError("a name is up to 100 lower-case letters, digits and underscores, and starts with a letter")
+    return value
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+Name = Annotated[str, AfterValidator(_name)]
+Duration = Annotated[
+    timedelta, BeforeValidator(parse_duration), WithJsonSchema({"type": "string", "pattern": f"^{_DURATION}$"})
+]
+Names = Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
+Mode = Literal["overwrite", "append", "incremental"]
+
+
+class Spec(BaseModel):
+    """A block of a pipeline file. Unknown keys are mistakes."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True, defer_build=True)
+
+
+class TableSpec(Spec):
+    description: str = ""
+    stacks: Names = Field(default=[], description="Stacks that must be up while this table is written.")
+    timeout: Duration | None = Field(default=None, description="Replaces the pipeline's timeout for this table.")
+
+    def needed_stacks(self) -> list[str]:
+        return list(self.stacks)
+
+
+class Personal(Spec):
+    subject: Names = Field(min_length=1, description="The column, or columns, that identify the person.")
+    columns: Names = Field(default=[], description="The columns that hold personal data.")
+
+
+class BronzeSpec(TableSpec):
+    """What every source has. A subclass adds `source` and its own keys."""
+
+    mode: Mode = "overwrite"
+    key: Names = Field(default=[], description="Readers see the newest row of each key.")
+    personal: Personal | None = None
+    keep: Duration | None = Field(default=None, description="Upkeep removes loads older than this.")
+
+    def suffixes(self) -> tuple[str, ...]:
+        """What is added to the source's name to name each of its tables. The first is the main table."""
+        return ("",)
+
+    def newest_by(self) -> str | None:
+        """The column that orders the rows of one key within a load."""
+        return None

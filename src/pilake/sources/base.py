@@ -1,0 +1,89 @@
+"""What a source is given, and what it yields."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any
+
+import pyarrow as pa
+
+from pilake.lake.names import original_name
+from pilake.lake.summary import Report
+from pilake.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Rows under the source's own column names, in batches of a few megabytes.
+
+    Columns may come and go between batches. A column keeps the type that it first had: another type is cast to it,
+    and the load is refused if that would change a value. A batch with no rows still creates its table and columns.
+    """
+
+    data: pa.Table | pa.RecordBatch
+    origin: str | pa.Array | None = None  # becomes _source
+    rescued: pa.Array | None = None  # becomes _rescued: for each row, NULL or a JSON object of what did not fit
+    table: str | None = None  # one of the spec's suffixes; the main table by default
+
+
+@dataclass(frozen=True)
+class Reject:
+    """Something that could not be read as a row. The reason must not quote it."""
+
+    origin: str
+    line: int | None
+    reason: str
+    raw: bytes
+
+
+@dataclass(frozen=True)
+class Replaces:
+    """This load supersedes the earlier rows and rejects whose `_source` is `origin`."""
+
+    origin: str
+
+
+@dataclass(frozen=True)
+class Blob:
+    """A file to keep byte for byte, at `_files/<name>` in the table's folder."""
+
+    name: str
+    open: Callable[[], AbstractContextManager[IO[bytes]]]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """Everything yielded so far is covered by `state`, which must be JSON.
+
+    `state` may be a function, which is called only if the runner commits here. The runner commits at the last
+    checkpoint and, in incremental mode, at earlier ones once enough rows or time have gone by, or `now` is set.
+    `committed` is called once the rows before it are durable.
+    """
+
+    state: dict[str, Any] | Callable[[], dict[str, Any]]
+    committed: Callable[[], None] | None = None
+    now: bool = False
+
+
+@dataclass(frozen=True)
+class Unchanged:
+    """In overwrite mode: the newest load is still right, so keep showing it. Otherwise no rows means an empty load."""
+
+
+Event = Rows | Reject | Replaces | Blob | Checkpoint | Unchanged
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceContext:
+    workspace: Workspace
+    name: str  # the source's name in the pipeline file
+    scratch: Path  # an empty local folder, removed afterwards
+    report: Report
+    state: dict[str, Any] = field(default_factory=dict)  # from the last committed checkpoint
+    schema: pa.Schema | None = None  # the main table as stored, if it exists
+    repeated: bool = False  # this run has already committed a whole load, and is being tried again
+
+    def stored_types(self) -> dict[str, pa.DataType]:
+        """The type that each column has in the lake, by its name in the source."""
+        return {original_name(column): column.type for column in self.schema or [] if not column.name.startswith("_")}

@@ -1,0 +1,90 @@
+"""The folder that holds a user's pipelines, and the settings that apply in it."""
+
+import os
+import re
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+
+from dotenv import dotenv_values
+
+from pilake.connections import Connection, S3Settings, parse_connection
+from pilake.errors import ConfigError
+
+ConnectionLookup = Callable[[str], Connection | None]
+
+
+class Workspace:
+    """Settings come from the environment first, then from `.env` in the root."""
+
+    def __init__(self, root: Path | str, *, connections: ConnectionLookup | None = None) -> None:
+        self.root = Path(root).resolve()
+        self.pipelines_dir = self.root / "dags" / "pipelines"
+        self.spark_jobs_dir = self.root / "spark_jobs"
+        self.stacks_dir = self.root / "stacks"
+        self._connections = connections
+
+    @classmethod
+    def find(cls) -> "Workspace":
+        """The workspace named by PILAKE_WORKSPACE, or the nearest one at or above the current folder."""
+        start = Path(os.environ.get("PILAKE_WORKSPACE") or Path.cwd()).resolve()
+        for folder in (start, *start.parents):
+            if (folder / "dags" / "pipelines").is_dir():
+                return cls(folder)
+        raise ConfigError(
+            f"{start} is not in a Pilake workspace: there is no dags/pipelines folder.",
+            "Go to your workspace, or make one with `pilake init DIR`.",
+        )
+
+    @cached_property
+    def dotenv(self) -> dict[str, str]:
+        """The values in `.env`, taken literally."""
+        path = self.root / ".env"
+        values = dotenv_values(path, interpolate=False, encoding="utf-8-sig") if path.is_file() else {}
+        return {name: value for name, value in values.items() if value is not None}
+
+    def setting(self, name: str, default: str = "") -> str:
+        return os.environ.get(name) or self.dotenv.get(name) or default
+
+    @property
+    def local_dir(self) -> Path:
+        """This machine's own files: scratch space, connector environments, embedded Airflow."""
+        return self.root / self.setting("PILAKE_LOCAL_DIR", ".pilake")
+
+    @property
+    def lake_url(self) -> str:
+        """An absolute folder, or s3://bucket/prefix with no trailing slash."""
+        value = self.setting("PILAKE_LAKE", "lake")
+        if re.match(r"s3a?://[^/]", value):
+            return "s3://" + value.partition("://")[2].rstrip("/")
+        if "://" in value:
+            raise ConfigError("PILAKE_LAKE must be a folder or s3://bucket/prefix.")
+        return str((self.root / Path(value).expanduser()).resolve())
+
+    def s3(self) -> S3Settings:
+        """The S3 server's settings. Keys are required, so that no client asks a cloud metadata service for them."""
+        access_key, secret_key = self.setting("AWS_ACCESS_KEY_ID"), self.setting("AWS_SECRET_ACCESS_KEY")
+        if not (access_key and secret_key):
+            raise ConfigError(
+                "S3 needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.",
+                "Set them in the environment or in .env, with AWS_ENDPOINT_URL for MinIO.",
+            )
+        return S3Settings(
+            endpoint=self.setting("AWS_ENDPOINT_URL").rstrip("/"),
+            region=self.setting("AWS_REGION") or self.setting("AWS_DEFAULT_REGION", "us-east-1"),
+            access_key=access_key,
+            secret_key=secret_key,
+            ca_file=self.setting("PILAKE_S3_CA_FILE"),
+        )
+
+    def connection(self, conn_id: str) -> Connection:
+        variable = "AIRFLOW_CONN_" + conn_id.upper()
+        found = self._connections(conn_id) if self._connections else None
+        if found:
+            return found
+        if text := self.setting(variable):
+            return parse_connection(conn_id, text)
+        raise ConfigError(
+            f"There is no connection '{conn_id}'.",
+            f"Add it in Airflow, or set {variable} in the environment or in .env.",
+        )
