@@ -1,0 +1,209 @@
+"""From a `path:` to the files that it names: on this machine, among the lake's uploads, on S3 or over HTTP."""
+
+import fnmatch
+import hashlib
+import os
+import re
+import time
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+import obstore
+
+from pilake.errors import ConfigError, TransientError
+from pilake.lake import layout
+from pilake.lake.store import BucketStore
+from pilake.workspace import Workspace
+
+_WILDCARD = re.compile(r"[*?[]")
+# What Office, Windows, macOS and browsers leave beside people's files.
+_LITTER = re.compile(
+    r"\..*|~\$.*|__MACOSX|_SUCCESS|thumbs\.db|desktop\.ini|.*(\.(tmp|part|partial|crdownload)|:Zone\.Identifier|~)",
+    re.IGNORECASE | re.DOTALL,
+)
+
+
+@dataclass(frozen=True)
+class Located:
+    """One file. `name` is the same on every machine, and holds no secret."""
+
+    name: str
+    size: int  # 0 if a web server did not say
+    stamp: str  # cheap, and differs when the content does; empty if only the content can tell
+    open: Callable[[], AbstractContextManager[IO[bytes]]]  # seekable
+    changed: Callable[[], bool]  # whether it has been written to since it was located
+    filename: str = ""  # what a web server calls it
+
+    def digest(self) -> str:
+        """The SHA-256 of the content."""
+        digest = hashlib.sha256()
+        with self.open() as file:
+            while chunk := file.read(1 << 20):
+                digest.update(chunk)
+        return digest.hexdigest()
+
+    def check_unchanged(self) -> None:
+        """Call this after reading and before a checkpoint, so that no load mixes two versions of the file."""
+        if self.changed():
+            raise TransientError(
+                f"{self.name} changed while it was being read, so none of it was loaded.",
+                "Run again once it is complete.",
+            )
+
+
+def locate(path: str, workspace: Workspace, scratch: Path, *, suffixes: Sequence[str] = ()) -> list[Located]:
+    """The files that a file name, folder, glob, s3:// or http(s):// address names, by name. There may be none.
+
+    A folder gives every file below it, or those that end in one of `suffixes`. `**` crosses folders, and wildcards
+    ignore case. Hidden and temporary files are left out unless named exactly. A download is kept in `scratch`.
+    """
+    if re.match(r"https?://", path, re.IGNORECASE):
+        from pilake.sources.download import Download
+
+        remote = Download(path, scratch)
+        return [Located(remote.name, remote.size, remote.stamp, remote.open, lambda: False, remote.filename)]
+    if match := re.fullmatch(r"s3a?://([^/]+)/?(.*)", path):
+        store = BucketStore(f"s3://{match[1]}", workspace.s3())
+        found = list(_in_bucket(store, match[2].strip("/"), suffixes, f"{store.url}/"))
+    elif "://" in path:
+        raise ConfigError(f"Files cannot be read over {path.partition('://')[0]}.", "Use a path, s3:// or https://.")
+    else:
+        pattern = workspace_path(path, workspace)
+        found = list(_on_disk(workspace.root, pattern, suffixes, workspace.lake_url))
+        found = found or _uploaded(pattern, workspace, suffixes)
+    return sorted({file.name: file for file in found}.values(), key=lambda file: file.name)
+
+
+def workspace_path(path: str, workspace: Workspace) -> str:
+    """A path with forward slashes, relative to the workspace unless it was given as an absolute one outside it."""
+    given = Path(os.path.normpath(os.path.expanduser(path.replace("\\", "/"))))
+    return (given.relative_to(workspace.root) if given.is_relative_to(workspace.root) else given).as_posix()
+
+
+def local_file(path: Path, name: str) -> Located:
+    """A file on this machine, under the name that messages and `_source` give it."""
+
+    def stamp(info: os.stat_result) -> str:
+        return f"{info.st_size}:{info.st_mtime_ns}:{info.st_ctime_ns}"
+
+    @contextmanager
+    def opened() -> Iterator[IO[bytes]]:
+        with _explained(name):
+            file = path.open("rb")
+        with file:
+            yield file
+
+    def changed() -> bool:
+        try:
+            return stamp(path.stat()) != stamp(info)
+        except FileNotFoundError:
+            return True
+
+    with _explained(name):
+        info = path.stat()
+    # FAT and some network shares count in whole seconds, so a fresh file could change again under the same stamp.
+    too_fresh = info.st_mtime_ns % 10**9 == 0 and abs(time.time() - info.st_mtime) < 3
+    return Located(name, info.st_size, "" if too_fresh else stamp(info), opened, changed)
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise TransientError(f"{name} is not there any more.", "Run again.") from None
+    except OSError as error:
+        raise ConfigError(f"{name} cannot be read: {error.strerror}.", "Check its owner and permissions.") from None
+
+
+def _uploaded(pattern: str, workspace: Workspace, suffixes: Sequence[str]) -> list[Located]:
+    if os.path.isabs(pattern) or pattern.startswith(".."):
+        return []
+    if workspace.lake_url.startswith("s3://"):
+        store = BucketStore(f"{workspace.lake_url}/{layout.UPLOADS}", workspace.s3())
+        return list(_in_bucket(store, "" if pattern == "." else pattern, suffixes, ""))
+    return list(_on_disk(Path(workspace.lake_url, layout.UPLOADS), pattern, suffixes, ""))
+
+
+def _on_disk(root: Path, pattern: str, suffixes: Sequence[str], lake: str) -> Iterator[Located]:
+    if (root / pattern).is_file():
+        yield local_file(root / pattern, _readable(pattern))
+        return
+    base, parts = (pattern, []) if (root / pattern).is_dir() else _split(pattern)
+    if not (root / base).is_dir():
+        return
+    depth = len(parts) if parts and "**" not in parts else None
+    for relative in _walk(root / base, depth, {os.path.realpath(lake)} if lake else set()):
+        if _wanted([_readable(part) for part in relative], parts, suffixes):
+            yield local_file(root.joinpath(base, *relative), _readable(Path(base, *relative).as_posix()))
+
+
+def _walk(folder: Path, depth: int | None, seen: set[str]) -> Iterator[list[str]]:
+    """Follows links, but not in circles."""
+    with _explained(str(folder)), os.scandir(folder) as listing:
+        entries = [entry for entry in listing if not _LITTER.fullmatch(entry.name)]
+    for entry in entries:
+        if entry.is_file():
+            yield [entry.name]
+        elif entry.is_dir() and depth != 1 and entry.name != "lost+found":
+            above = seen | {os.path.realpath(folder)}
+            if os.path.realpath(entry) not in above:
+                yield from ([entry.name, *rest] for rest in _walk(Path(entry), depth and depth - 1, above))
+
+
+def _in_bucket(store: BucketStore, pattern: str, suffixes: Sequence[str], prefix: str) -> Iterator[Located]:
+    def stamp_of(key: str) -> tuple[int, str] | None:
+        with store.explained():
+            try:
+                meta = obstore.head(store.client, key)
+            except FileNotFoundError:
+                return None
+        return meta["size"], meta["e_tag"] or ""
+
+    def located(key: str, size: int, etag: str) -> Located:
+        return Located(prefix + key, size, etag, partial(store.open, key), lambda: stamp_of(key) != (size, etag))
+
+    if pattern and (exact := stamp_of(pattern)):
+        yield located(pattern, *exact)
+        return
+    base, parts = _split(pattern)
+    for entry in store.entries(base):
+        relative = entry.key.removeprefix(base).strip("/").split("/")
+        if relative != [""] and not any(map(_LITTER.fullmatch, relative)) and _wanted(relative, parts, suffixes):
+            yield located(entry.key, entry.size, entry.etag)
+
+
+def _split(pattern: str) -> tuple[str, list[str]]:
+    """The folder before the first wildcard, and the parts from there on."""
+    parts = pattern.split("/")
+    first = next((index for index, part in enumerate(parts) if _WILDCARD.search(part)), len(parts))
+    return "/".join(parts[:first]) or ("/" if pattern.startswith("/") else ""), parts[first:]
+
+
+def _wanted(relative: list[str], parts: list[str], suffixes: Sequence[str]) -> bool:
+    if parts:
+        return _matches(relative, parts)
+    return not suffixes or relative[-1].lower().endswith(tuple(suffixes))
+
+
+def _matches(names: list[str], parts: list[str]) -> bool:
+    if not names or not parts:
+        return not names and not parts
+    if parts[0] == "**":
+        return len(parts) == 1 or any(_matches(names[skip:], parts[1:]) for skip in range(len(names)))
+    name, part = (unicodedata.normalize("NFC", text).lower() for text in (names[0], parts[0]))
+    return (name == part or fnmatch.fnmatchcase(name, part)) and _matches(names[1:], parts[1:])
+
+
+def _readable(name: str) -> str:
+    """Names unpacked from an old Windows archive are not UTF-8."""
+    raw = os.fsencode(name)
+    try:
+        return raw.decode()
+    except UnicodeDecodeError:
+        return raw.decode("latin-1")
