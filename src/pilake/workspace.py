@@ -25,9 +25,9 @@ class Workspace:
         self._connections = connections
 
     @classmethod
-    def find(cls) -> "Workspace":
-        """The workspace named by PILAKE_WORKSPACE, or the nearest one at or above the current folder."""
-        start = Path(os.environ.get("PILAKE_WORKSPACE") or Path.cwd()).resolve()
+    def find(cls, path: Path | str | None = None) -> "Workspace":
+        """The nearest workspace at or above a path. The default is PILAKE_WORKSPACE, or the current folder."""
+        start = Path(path or os.environ.get("PILAKE_WORKSPACE") or Path.cwd()).resolve()
         for folder in (start, *start.parents):
             if (folder / "dags" / "pipelines").is_dir():
                 return cls(folder)
@@ -50,6 +50,10 @@ class Workspace:
     def local_dir(self) -> Path:
         """This machine's own files: scratch space, connector environments, embedded Airflow."""
         return self.root / self.setting("PILAKE_LOCAL_DIR", ".pilake")
+
+    @property
+    def spark_jars_dir(self) -> Path:
+        return self.root / self.setting("PILAKE_SPARK_JARS", str(self.local_dir / "jars"))
 
     @property
     def lake_url(self) -> str:

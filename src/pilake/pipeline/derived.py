@@ -1,0 +1,85 @@
+"""The keys of a silver or gold table."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from pilake.pipeline.base import Names, Spec, TableSpec
+from pilake.pipeline.checks import Check
+
+_HISTORY_KEYS = ("track", "ignore", "deletes", "as_of", "deleted_when", "max_deletes", "restate")
+
+
+def _share(value: Any) -> Any:
+    return float(value.strip()[:-1]) / 100 if isinstance(value, str) and value.strip().endswith("%") else value
+
+
+class SparkSettings(Spec):
+    master: str | None = Field(default=None, description="A cluster of your own, such as spark://host:7077.")
+    cores: int | None = Field(default=None, ge=1)
+    memory: str | None = Field(default=None, pattern=r"^\d+[mMgG]$", description="For each executor, such as 2g.")
+
+
+class DerivedSpec(TableSpec):
+    sql: str | None = Field(default=None, description="One DuckDB query.")
+    sql_file: str | None = None
+    spark_job: str | None = Field(default=None, description="A file in spark_jobs/.")
+    inputs: Names = Field(default=[], description="The tables that a Spark job reads.")
+    spark: SparkSettings = SparkSettings()
+    incremental: bool | Names = Field(
+        default=False, description="Read only the bronze loads not yet seen: of every bronze input, or of those named."
+    )
+    write: Literal["overwrite", "append", "upsert", "history"] = "overwrite"
+    key: Names = []
+    checks: list[Check] = []
+
+    track: Names | None = Field(default=None, description="Type 2 columns. Left out: all but `key` and `ignore`.")
+    ignore: Names = Field(default=[], description="Columns that keep their first value.")
+    deletes: Literal["close", "keep", "purge"] = "close"
+    as_of: str | None = Field(default=None, description="The date or timestamp column that dates versions.")
+    deleted_when: str | None = Field(default=None, description="DuckDB SQL that is true for a row that marks a delete.")
+    max_deletes: Annotated[float, BeforeValidator(_share, json_schema_input_type=float | str)] = Field(
+        default=0.5, ge=0, le=1, description="The share of current keys that one load may delete, such as 20%."
+    )
+    restate: bool = Field(default=False, description="Let a load correct tracked values at an `as_of` already seen.")
+
+    purpose: str | None = Field(default=None, description="Why this table reads personal data.")
+    serve: bool | None = Field(default=None, description="Left out: served, unless the table has a purpose.")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        mistakes = self._engine_mistakes() + self._write_mistakes()
+        if mistakes:
+            raise ValueError("; ".join(mistakes))
+        return self
+
+    def _engine_mistakes(self) -> list[str]:
+        mistakes = []
+        if sum(value is not None for value in (self.sql, self.sql_file, self.spark_job)) != 1:
+            mistakes.append("give exactly one of sql, sql_file and spark_job")
+        if "spark" in self.model_fields_set and not self.spark_job:
+            mistakes.append("`spark` applies only to a spark_job")
+        return mistakes
+
+    def _write_mistakes(self) -> list[str]:
+        mistakes = []
+        keyed = self.write in ("upsert", "history")
+        if keyed and not self.key:
+            mistakes.append(f"write: {self.write} needs `key`")
+        if self.key and not keyed:
+            mistakes.append("`key` applies only to write: upsert or history; to test uniqueness, add a `unique` check")
+        if self.incremental and self.write == "overwrite":
+            mistakes.append("an incremental table that overwrites would lose earlier rows: add write: append or upsert")
+        if self.write != "history":
+            mistakes += [f"`{key}` needs write: history" for key in _HISTORY_KEYS if key in self.model_fields_set]
+        named = [name.lower() for name in (*self.key, *(self.track or []), *self.ignore)]
+        mistakes += [
+            f"column {name} is named twice in key, track and ignore"
+            for name in sorted(set(named))
+            if named.count(name) > 1
+        ]
+        return mistakes
+
+    def suffixes(self) -> tuple[str, ...]:
+        """What is added to the table's name to name each table that a step writes."""
+        return ("", "_rejects") if any(check.on_fail == "reject" for check in self.checks) else ("",)

@@ -1,0 +1,72 @@
+"""A whole pipeline file."""
+
+from datetime import timedelta
+from typing import Annotated, Any
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from croniter import croniter
+from pydantic import Field, field_validator
+
+from pilake.pipeline.base import Duration, Name, Names, Spec
+from pilake.pipeline.derived import DerivedSpec
+from pilake.pipeline.sources import Source
+
+LAYERS = ("bronze", "silver", "gold")
+_PRESETS = ("@once", "@hourly", "@daily", "@weekly", "@monthly", "@quarterly", "@yearly")
+
+AnySource = Annotated[Source, Field(discriminator="source")]
+
+
+class Notify(Spec):
+    """Who hears of a failure."""
+
+    email: Names = []
+    smtp: str = Field(default="smtp_default", description="The connection of the mail server.")
+    webhook: str | None = Field(default=None, description="An HTTP connection that is sent a JSON message.")
+
+
+class Pipeline(Spec):
+    """A Pilake pipeline: dags/pipelines/NAME.yml is the DAG NAME."""
+
+    description: str = ""
+    schedule: str | None = Field(
+        default=None, description="A cron line or @daily. Left out: by hand, or when another pipeline updates an input."
+    )
+    timezone: str = Field(default="UTC", description="The schedule's time zone, such as America/Sao_Paulo.")
+    retries: int = Field(default=3, ge=0, description="How often a task is tried again after a transient error.")
+    retry_delay: Duration = timedelta(seconds=30)
+    timeout: Duration = Field(default=timedelta(hours=6), description="For each task, counting running time only.")
+    worker: str | None = Field(
+        default=None, pattern=r"^[\w.-]+$", description="The one worker that runs this pipeline."
+    )
+    notify: Notify = Notify()
+
+    bronze: dict[Name, AnySource] = {}
+    silver: dict[Name, DerivedSpec] = {}
+    gold: dict[Name, DerivedSpec] = {}
+
+    @field_validator("schedule")
+    @classmethod
+    def _cron(cls, value: str | None) -> str | None:
+        if value is None or value in _PRESETS:
+            return value
+        if len(value.split()) != 5 or not croniter.is_valid(value, strict=True):
+            raise ValueError(
+                f"'{value}' is not a cron schedule: write minute, hour, day, month and weekday, "
+                f'as in "0 */4 * * *", or one of {", ".join(_PRESETS)}'
+            )
+        return value
+
+    @field_validator("timezone")
+    @classmethod
+    def _zone(cls, value: str) -> str:
+        try:
+            ZoneInfo(value)
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise ValueError(f"'{value}' is not a time zone: write one such as America/Sao_Paulo") from None
+        return value
+
+
+def json_schema() -> dict[str, Any]:
+    """The schema that editors use to complete and check a pipeline file."""
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **Pipeline.model_json_schema()}
