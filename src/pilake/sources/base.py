@@ -78,6 +78,7 @@ Event = Rows | Reject | Replaces | Blob | Checkpoint | Unchanged
 class SourceContext:
     workspace: Workspace
     name: str  # the source's name in the pipeline file
+    run_id: str = ""  # the same when a run is tried again
     scratch: Path  # an empty local folder, removed afterwards
     report: Report
     state: dict[str, Any] = field(default_factory=dict)  # from the last committed checkpoint

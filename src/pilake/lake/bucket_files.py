@@ -1,0 +1,52 @@
+"""Lets DuckDB read Parquet files from S3 without an extension."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from fsspec import AbstractFileSystem
+
+from pilake.errors import PilakeError
+from pilake.lake.ranges import RangeFile
+from pilake.lake.store import BucketStore
+
+
+class BucketFiles(AbstractFileSystem):
+    """Read-only, and only the files that were offered, so a query cannot browse the bucket."""
+
+    protocol = "pilake"
+    cachable = False
+
+    def __init__(self, store: BucketStore) -> None:
+        super().__init__()
+        self._store = store
+        self._sizes: dict[str, int] = {}
+        self.failure: PilakeError | None = None  # DuckDB passes on only the text of an error
+
+    def offer(self, key: str, size: int) -> str:
+        self._sizes[key] = size
+        return f"pilake://{key}"
+
+    def info(self, path: str, **_: Any) -> dict[str, Any]:
+        key = self._strip_protocol(path)
+        if key not in self._sizes:
+            raise FileNotFoundError(path)
+        return {"name": key, "size": self._sizes[key], "type": "file"}
+
+    def glob(self, path: str, maxdepth: int | None = None, **_: Any) -> list[str]:
+        return [self._strip_protocol(path)] if self.exists(path) else []
+
+    def modified(self, path: str) -> datetime:
+        return datetime.fromtimestamp(0, UTC)  # data files never change
+
+    def _open(self, path: str, mode: str = "rb", **_: Any) -> RangeFile:  # type: ignore[override,unused-ignore]
+        if mode != "rb":
+            raise PermissionError("The lake is read-only in SQL.")
+        info = self.info(path)
+        return RangeFile(lambda start, length: self._fetch(info["name"], start, length), info["size"])
+
+    def _fetch(self, key: str, start: int, length: int) -> memoryview:
+        try:
+            return self._store.get_range(key, start, length)
+        except PilakeError as error:
+            self.failure = error
+            raise

@@ -1,0 +1,116 @@
+"""Delta commits that succeed only if the table is as their writer found it."""
+
+import json
+import random
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import quote
+
+import pyarrow as pa
+from deltalake import CommitProperties, PostCommitHookProperties, Schema, Transaction
+from deltalake.exceptions import CommitFailedError, DeltaError
+from deltalake.transaction import AddAction, RemoveAction, create_table_with_add_actions
+
+from pilake.errors import ConflictError
+from pilake.lake.catalog import Lake
+from pilake.lake.snapshot import DataFile, Snapshot
+from pilake.lake.state import APP_ID, State, save_state
+
+ATTEMPTS = 20
+# Only upkeep removes old log entries, because a side table may need its previous version however old that is.
+_HOOKS = PostCommitHookProperties(create_checkpoint=True, cleanup_expired_logs=False)
+_CONFIGURATION = {"delta.checkpointInterval": "10", "delta.enableExpiredLogCleanup": "false"}
+
+
+@dataclass(kw_only=True)
+class Change:
+    schema: pa.Schema
+    add: Sequence[DataFile] = ()
+    remove: Sequence[DataFile] = ()
+    overwrite: bool = False  # replaces every file, and the schema
+    blind: bool = False  # does not depend on the table's rows, so it may follow another tool's commit
+    data_change: bool = True
+    note: dict[str, Any] = field(default_factory=dict)  # shown by `pilake history`
+
+
+def commit(lake: Lake, table: str, base: Snapshot | None, change: Change, state: State) -> Snapshot:
+    """Commit files and state together, and give the table as it then is."""
+    lake.mark()
+    pointer = save_state(lake.store, table, state)
+    for attempt in range(ATTEMPTS):
+        with lake.explained(table):
+            try:
+                _attempt(lake, table, base, change, pointer)
+            except DeltaError as error:
+                if not (isinstance(error, CommitFailedError) or "already exists" in str(error)):
+                    raise
+        latest = lake.stored(table)
+        if latest and latest.pointer == pointer:  # also when the commit landed and only its reply was lost
+            return latest
+        if not (change.blind and base and latest and _only_others_rows_added(base, latest, change)):
+            break
+        base = latest
+        time.sleep(random.uniform(0, 0.02 * attempt))
+    raise ConflictError(f"Another writer changed {table} first.", "Nothing of this write was committed. Try again.")
+
+
+def restore(lake: Lake, base: Snapshot, version: int, state: State) -> Snapshot:
+    """Make an earlier version's files and schema current again, in a new commit."""
+    pointer = save_state(lake.store, base.name, state)
+    with lake.explained(base.name):
+        try:
+            properties = _properties(pointer, {"operation": f"restore version {version}"})
+            base.delta.restore(version, commit_properties=properties, post_commithook_properties=_HOOKS)
+        except CommitFailedError:
+            raise ConflictError(f"Another writer changed {base.name} first.", "Try again.") from None
+    return lake.stored(base.name) or base
+
+
+def _only_others_rows_added(base: Snapshot, latest: Snapshot, change: Change) -> bool:
+    """Every commit of Pilake's has a new state, so an equal one means that only another tool has written."""
+    wanted = {column.name: column.type for column in change.schema}
+    agree = all(wanted.get(column.name, column.type) == column.type for column in latest.schema)
+    return (latest.id, latest.pointer) == (base.id, base.pointer) and (change.overwrite or agree)
+
+
+def _properties(pointer: int | None, note: dict[str, Any]) -> CommitProperties:
+    transactions = [Transaction(APP_ID, pointer)] if pointer else None
+    return CommitProperties(custom_metadata={"pilake": note}, max_commit_retries=0, app_transactions=transactions)
+
+
+def _attempt(lake: Lake, table: str, base: Snapshot | None, change: Change, pointer: int) -> None:
+    now = int(time.time() * 1000)
+    schema = Schema.from_arrow(change.schema)
+    added = [AddAction(quote(f.path), f.size, {}, now, change.data_change, _statistics(f)) for f in change.add]
+    options: Any = {"commit_properties": _properties(pointer, change.note), "post_commithook_properties": _HOOKS}
+    if base is None:
+        create_table_with_add_actions(
+            lake.uri(table),
+            schema,
+            added,
+            configuration=_CONFIGURATION,
+            storage_options=lake.store.delta_options(),
+            **options,
+        )
+    elif change.overwrite:
+        base.delta.create_write_transaction([*added], "overwrite", schema, **options)
+    else:
+        # delta-rs cannot change the schema in an append. Empty new columns are harmless if the rows never follow.
+        if new := [column for column in schema.fields if column.name not in base.schema.names]:
+            base.delta.alter.add_columns(
+                new,
+                commit_properties=_properties(None, {"operation": "add columns"}),
+                post_commithook_properties=_HOOKS,
+            )
+        removed = [RemoveAction(f.path, change.data_change, now, f.size, {}) for f in change.remove]
+        base.delta.create_write_transaction([*added, *removed], "append", base.delta.schema(), **options)
+
+
+def _statistics(file: DataFile) -> str:
+    ends = {
+        label: {name: pair[end] for name, pair in file.bounds.items()}
+        for end, label in enumerate(("minValues", "maxValues"))
+    }
+    return json.dumps({"numRecords": file.rows, **ends}, default=str)

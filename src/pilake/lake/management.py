@@ -1,0 +1,94 @@
+"""Looking at a table's past, and the ways back from a mistake."""
+
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+from pilake.errors import ConfigError, PilakeError
+from pilake.lake.catalog import Lake
+from pilake.lake.commits import Change
+from pilake.lake.layout import WORK, table_folder
+from pilake.lake.locks import hold_lock
+from pilake.lake.scratch import scratch_folder
+from pilake.lake.snapshot import Snapshot
+from pilake.lake.summaries import summary_key, table_facts, update_summary
+from pilake.lake.writing import writing
+
+
+@dataclass(frozen=True)
+class Version:
+    number: int
+    time: datetime
+    operation: str
+    load_id: int | None
+    run: str
+
+
+def versions(lake: Lake, snapshot: Snapshot, limit: int | None = None) -> list[Version]:
+    """Newest first."""
+    found = []
+    with lake.explained(snapshot.name):
+        for entry in snapshot.delta.history(limit):
+            note = entry.get("pilake") or {}
+            time = datetime.fromtimestamp(entry["timestamp"] / 1000, UTC)
+            operation = note.get("operation") or entry.get("operation", "").lower()
+            found.append(Version(entry["version"], time, operation, note.get("load_id"), note.get("run", "")))
+    return found
+
+
+def main_table(lake: Lake, table: str) -> Snapshot:
+    snapshot = lake.require(table)
+    if parent := snapshot.state.parent:
+        raise ConfigError(f"{table} is written with {parent}, and follows it.", f"Name {parent} instead.")
+    return snapshot
+
+
+def at_version(lake: Lake, table: str, version: int) -> Snapshot:
+    newest = lake.require(table).version
+    if not 0 <= version <= newest:
+        raise ConfigError(f"{table} has no version {version}.", f"`pilake history {table}` lists them, up to {newest}.")
+    gone = PilakeError(f"Version {version} of {table} has been removed by upkeep or erasure.", "Choose a later one.")
+    try:
+        earlier = lake.stored(table, version)
+        present = {entry.key for entry in lake.store.entries(table_folder(table))}
+        if earlier is None or any(earlier.key(file) not in present for file in earlier.files) or not earlier.state:
+            raise gone
+    except PilakeError as error:
+        raise (error if error.retryable else gone) from None
+    return earlier
+
+
+def restore_table(lake: Lake, table: str, version: int) -> Snapshot:
+    """Bring back a version's rows and progress. Later versions stay in the history, so this too can be undone."""
+    main_table(lake, table)
+    with scratch_folder(lake.workspace) as scratch, writing(lake, table, scratch) as writer:
+        writer.restore(at_version(lake, table, version))
+    restored = lake.require(table)
+    update_summary(lake.store, table, **table_facts(restored))
+    return restored
+
+
+def family(lake: Lake, table: str) -> list[Snapshot]:
+    """A table and its side tables, those of an unfinished first load included."""
+    layer = table.partition(".")[0]
+    stem = table.rpartition("_")[0] or table
+    related = [lake.stored(name) for name in lake.names((layer,)) if name != table and name.startswith(stem)]
+    return [*filter(None, [lake.stored(table)]), *(side for side in related if side and side.state.parent == table)]
+
+
+def drop_table(lake: Lake, table: str) -> None:
+    with hold_lock(lake.store, table):
+        for member in reversed(family(lake, table)):
+            folder = table_folder(member.name)
+            # Newest entries first: if this is interrupted, what is left is still a readable table.
+            for key in sorted((entry.key for entry in lake.store.entries(f"{folder}/_delta_log")), reverse=True):
+                lake.store.delete([key])
+            lake.store.delete_folder(folder)
+            lake.store.delete([summary_key(member.name)])
+        lake.store.delete_folder(f"{WORK}/{table}")
+
+
+def reset_state(lake: Lake, table: str) -> None:
+    """Make the next load start from nothing. Until it commits, the table shows what it showed."""
+    with scratch_folder(lake.workspace) as scratch, writing(lake, table, scratch) as writer:
+        change = Change(schema=lake.require(table).schema, note={"operation": "reset state"})
+        writer.amend(table, change, replace(writer.state, source={}, reset=True, run_id=""))

@@ -1,0 +1,120 @@
+"""Streams rows into a table's folder as Parquet files. They count for nothing until a commit names them."""
+
+import time
+import uuid
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pilake.lake.snapshot import DataFile, has_bounds
+from pilake.lake.store import Store
+
+FILE_BYTES = 64 << 20
+GROUP_BYTES = 24 << 20
+
+
+class ParquetFiles:
+    """Memory holds one row group, and the local disk two files: one being written and one being stored."""
+
+    def __init__(self, store: Store, folder: str, scratch: Path) -> None:
+        self._store = store
+        self._folder = folder
+        self._scratch = scratch
+        self._files: list[DataFile] = []
+        self._group: list[pa.Table] = []
+        self._group_bytes = 0
+        self._schema: pa.Schema | None = None
+        self._writer: pq.ParquetWriter | None = None
+        self._path = scratch
+        self._mover = ThreadPoolExecutor(1)
+        self._moving: Future[None] | None = None
+
+    def write(self, rows: pa.Table) -> None:
+        if not rows.num_rows:
+            return
+        if self._schema is None or not rows.schema.equals(self._schema):
+            self._end_file()
+            self._schema = rows.schema
+        self._group.append(rows)
+        self._group_bytes += rows.nbytes
+        if self._group_bytes >= GROUP_BYTES or len(self._group) >= 2000:
+            self._end_group()
+            if self._path.stat().st_size >= FILE_BYTES:
+                self._end_file()
+
+    def finish(self) -> list[DataFile]:
+        """The files written since the last call, all of them stored."""
+        self._end_file()
+        self._wait()
+        files, self._files = self._files, []
+        return files
+
+    def discard(self) -> None:
+        """Remove the files that `finish` has not handed over."""
+        if self._writer:
+            self._writer.close()
+        self._mover.shutdown()
+        self._store.delete([f"{self._folder}/{file.path}" for file in self._files])
+
+    def _end_group(self) -> None:
+        if not self._group:
+            return
+        rows = pa.concat_tables(self._group)
+        self._group, self._group_bytes = [], 0
+        if self._writer is None:
+            # Names sort by time, so that rows are read back in the order in which they came.
+            self._path = self._scratch / f"part-{time.time_ns():016x}-{uuid.uuid4().hex[:12]}.parquet"
+            counter = ["_row"] if "_row" in rows.column_names and rows["_row"].type == pa.int64() else []
+            self._writer = pq.ParquetWriter(
+                self._path,
+                rows.schema,
+                store_schema=False,
+                store_decimal_as_integer=True,
+                use_dictionary=[name for name in rows.column_names if name not in counter and _repeats(rows[name])],
+                column_encoding=dict.fromkeys(counter, "DELTA_BINARY_PACKED"),
+            )
+        self._writer.write_table(rows)
+
+    def _end_file(self) -> None:
+        self._end_group()
+        if self._writer is None:
+            return
+        self._writer.close()
+        self._writer = None
+        metadata = pq.read_metadata(self._path)
+        file = DataFile(self._path.name, self._path.stat().st_size, metadata.num_rows, _bounds(metadata, self._schema))
+        self._wait()
+        self._files.append(file)
+        self._moving = self._mover.submit(self._store.move_in, f"{self._folder}/{file.path}", self._path)
+
+    def _wait(self) -> None:
+        if self._moving:
+            self._moving.result()
+            self._moving = None
+
+
+def _repeats(column: pa.ChunkedArray) -> bool:
+    """Whether a dictionary would pay. Building one for distinct values is much of the cost of writing."""
+    if pa.types.is_nested(column.type):
+        return False
+    sample = column.slice(0, 4096)
+    return pa.types.is_dictionary(column.type) or len(sample.unique()) <= 0.9 * len(sample)
+
+
+def _bounds(metadata: pq.FileMetaData, schema: pa.Schema) -> dict[str, tuple[Any, Any]]:
+    wanted = {field.name for field in schema if has_bounds(field.type)}
+    bounds = {}
+    for index in range(metadata.num_columns):
+        name = metadata.schema.column(index).path
+        if name in wanted:
+            groups = [metadata.row_group(group).column(index).statistics for group in range(metadata.num_row_groups)]
+            filled = [group for group in groups if group and group.has_min_max]
+            try:
+                if filled:
+                    bounds[name] = (min(group.min for group in filled), max(group.max for group in filled))
+            except (OverflowError, ValueError):  # a date outside the years 1 to 9999
+                continue
+    return bounds

@@ -1,0 +1,164 @@
+"""A DuckDB connection that reads the lake."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import duckdb
+import pyarrow as pa
+
+from pilake.errors import ConfigError, DataError, PilakeError, TransientError
+from pilake.lake.catalog import Lake
+from pilake.lake.quoting import identifier, listed, literal, qualified, sql_type
+from pilake.lake.selection import Selection
+from pilake.lake.snapshot import DataFile, Snapshot
+from pilake.lake.store import BucketStore
+
+if TYPE_CHECKING:
+    from pilake.lake.bucket_files import BucketFiles
+
+BATCH_ROWS = 32_768
+_ABOUT_THE_SQL = ("Parser", "Binder", "Catalog", "Not implemented", "Permission", "Dependency", "Missing Extension")
+
+
+class Session:
+    """Memory is bounded by PILAKE_SQL_MEMORY; larger joins and sorts spill to the scratch folder."""
+
+    def __init__(self, lake: Lake, scratch: Path) -> None:
+        self.lake = lake
+        self._files: BucketFiles | None = None
+        setting = lake.workspace.setting
+        try:
+            self.connection = duckdb.connect(
+                config={
+                    "autoinstall_known_extensions": False,
+                    "autoload_known_extensions": False,
+                    "python_enable_replacements": False,
+                    "memory_limit": setting("PILAKE_SQL_MEMORY", "768MiB"),
+                    "threads": setting("PILAKE_SQL_THREADS", str(min(os.cpu_count() or 1, 4))),
+                    "temp_directory": str(scratch / "spill"),
+                    "enable_external_file_cache": False,
+                }
+            )
+        except duckdb.Error as error:
+            raise ConfigError(f"PILAKE_SQL_MEMORY or PILAKE_SQL_THREADS is wrong: {error}") from None
+        self.run(
+            "SET TimeZone = 'UTC'; SET enable_progress_bar = false; SET file_search_path = "
+            f"{literal(str(lake.workspace.root))}"
+        )
+
+    def __enter__(self) -> "Session":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.connection.close()
+
+    def run(self, sql: str) -> None:
+        self.connection.execute(sql)
+
+    def row(self, sql: str) -> tuple[Any, ...]:
+        return self.connection.execute(sql).fetchall()[0]
+
+    def count(self, rows: str) -> int:
+        """`rows` is what follows FROM."""
+        return int(self.row(f"SELECT count(*) FROM {rows}")[0])
+
+    def keep(self, name: str, sql: str) -> int:
+        """Store a query's rows as a temporary table, and give their number."""
+        return int(self.row(f"CREATE OR REPLACE TEMP TABLE {name} AS {sql}")[0])
+
+    def define(self, name: str, sql: str) -> None:
+        """Make a view. A name with a dot goes in that schema."""
+        schema, _, _ = name.rpartition(".")
+        if schema:
+            self.run(f"CREATE SCHEMA IF NOT EXISTS {identifier(schema)}")
+        self.run(f"CREATE OR REPLACE {'' if schema else 'TEMP '}VIEW {qualified(name)} AS {sql}")
+
+    def stream(self, sql: str) -> pa.RecordBatchReader:
+        """A query's rows. The next query ends the stream."""
+        return self.connection.execute(sql).to_arrow_reader(BATCH_ROWS)
+
+    def schema(self, relation: str) -> pa.Schema:
+        return self.stream(f"SELECT * FROM {relation} LIMIT 0").schema
+
+    def location(self, key: str, size: int) -> str:
+        """The name by which DuckDB opens one object of the lake."""
+        store = self.lake.store
+        if not isinstance(store, BucketStore):
+            return re.sub(r"[\[*?]", r"[\g<0>]", store.uri(key))
+        if self._files is None:
+            from pilake.lake.bucket_files import BucketFiles
+
+            self._files = BucketFiles(store)
+            self.connection.register_filesystem(self._files)
+        return self._files.offer(key, size)
+
+    def scan(
+        self, snapshot: Snapshot | None, files: Sequence[DataFile], schema: pa.Schema, *, numbered: bool = False
+    ) -> str:
+        """SQL for every row of some files, in a schema. `numbered` adds `_file`, the position in `files`."""
+        if snapshot is None or not files:
+            columns = [f"NULL::{sql_type(column.type)} AS {identifier(column.name)}" for column in schema]
+            return f"SELECT {', '.join(columns)}{', 0 AS _file' if numbered else ''} LIMIT 0"
+        paths = ", ".join(literal(self.location(snapshot.key(file), file.size)) for file in files)
+        fields = ", ".join(
+            f"{literal(c.name)}: {{name: {literal(c.name)}, type: {literal(sql_type(c.type))}, default_value: NULL}}"
+            for c in schema
+        )
+        number = ", file_index AS _file" if numbered else ""
+        return f"SELECT *{number} FROM read_parquet([{paths}], hive_partitioning = false, schema = MAP {{{fields}}})"
+
+    def selected(self, selection: Selection) -> str:
+        """SQL for what a table's name shows."""
+        sql = self.scan(selection.snapshot, selection.files, selection.snapshot.schema)
+        if selection.whole_files:
+            return sql
+        sql = f"SELECT * FROM ({sql}) t WHERE _load_id >= {selection.first_load}"
+        if selection.replaced:
+            pairs = ", ".join(f"({literal(origin)}, {load})" for origin, load in selection.replaced.items())
+            superseded = f"FROM (VALUES {pairs}) r(origin, id) WHERE r.origin = t._source AND t._load_id < r.id"
+            sql += f" AND NOT EXISTS ({superseded})"
+        if selection.key:
+            cursor = [selection.newest_by] if selection.newest_by in selection.snapshot.schema.names else []
+            order = ", ".join(f"{identifier(str(name))} DESC NULLS LAST" for name in ("_load_id", *cursor, "_row"))
+            keyless = " OR ".join(f"{identifier(name)} IS NULL" for name in selection.key)
+            sql += (
+                f" QUALIFY row_number() OVER (PARTITION BY {listed(selection.key)} ORDER BY {order}) = 1 OR {keyless}"
+            )
+        return sql
+
+    @contextmanager
+    def explained(self, what: str, *, show_values: bool = False) -> Iterator[None]:
+        """Turn DuckDB's errors into Pilake's. They quote the value that failed, which must not reach a log."""
+        try:
+            yield
+        except (duckdb.Error, OSError, pa.ArrowException) as error:  # Arrow passes on errors from a stream
+            if self._files and self._files.failure:
+                raise self._files.failure from None
+            kind = re.match(r"([\w ]+) Error: ", str(error))
+            if kind or isinstance(error, duckdb.Error):
+                raise _explain(what, kind[1] if kind else "", str(error), show_values) from None
+            raise
+
+
+def _explain(what: str, kind: str, text: str, show_values: bool) -> PilakeError:
+    if kind.startswith(_ABOUT_THE_SQL):
+        return ConfigError(f"{what} is wrong. {text}")
+    if kind == "Out of Memory":
+        return PilakeError(f"{what} ran out of memory or scratch disk.", "Raise PILAKE_SQL_MEMORY, or free some disk.")
+    if kind == "IO":
+        return (TransientError if "No space left" in text else PilakeError)(f"{what} failed. {text}")
+    if show_values:
+        return DataError(f"{what} failed. {text}")
+    message, _, place = text.partition("\n\nLINE ")
+    words = re.match(r"[^'\"\n:(\[{\d]*", message.removeprefix(f"{kind} Error: ")) if kind != "Invalid Input" else None
+    column = re.search(r"from source column (\w+)$", message)
+    cause = f"{kind} error{': ' + words[0].strip() if words else ''} (the value is not shown)"
+    where = f"\nLINE {place}" if place else ""
+    return DataError(
+        f"{what} failed on a value{' of column ' + column[1] if column else ''}. {cause}.{where}",
+        "\nRun the query with `pilake sql` to see the value. TRY_CAST with a check keeps such rows out.",
+    )

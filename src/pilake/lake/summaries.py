@@ -1,0 +1,36 @@
+"""The small file that each step leaves about its table, so that the master can describe the lake without opening it."""
+
+import json
+from dataclasses import asdict, replace
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from pilake.lake.layout import SUMMARIES
+from pilake.lake.store import Store
+from pilake.lake.summary import Report
+
+if TYPE_CHECKING:
+    from pilake.lake.snapshot import Snapshot
+
+
+def summary_key(table: str) -> str:
+    return f"{SUMMARIES}/{table}.json"
+
+
+def update_summary(store: Store, table: str, **fields: Any) -> None:
+    earlier = json.loads(store.get(summary_key(table)) or b"{}")
+    store.put(summary_key(table), json.dumps({**earlier, "table": table, **fields}).encode())
+
+
+def table_facts(snapshot: "Snapshot") -> dict[str, Any]:
+    from pilake.lake.names import original_name
+    from pilake.lake.types import describe
+
+    columns = [{"name": c.name, "type": describe(c.type), "original": original_name(c)} for c in snapshot.schema]
+    return {"rows": snapshot.rows, "bytes": snapshot.size, "version": snapshot.version, "columns": columns}
+
+
+def run_facts(report: Report, error: str | None) -> dict[str, Any]:
+    now = datetime.now(UTC).isoformat(timespec="seconds")
+    facts = {"run": asdict(replace(report, on_progress=None)), "ran_at": now, "error": error}
+    return {**facts, "changed_at": now} if report.changed else facts
