@@ -1,0 +1,17 @@
+"""What one run of a pipeline is given."""
+
+from dataclasses import dataclass, field
+
+from pilake.pipeline.plan import Plan
+from pilake.transform.spark.engine import SparkRunner
+from pilake.workspace import Workspace
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    workspace: Workspace
+    plan: Plan
+    id: str  # the same when a run is tried again, so that an append is not repeated
+    spark: SparkRunner = field(default_factory=SparkRunner)
+    rebuild: bool = False
+    allow_deletes: bool = False

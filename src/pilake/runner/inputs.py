@@ -1,0 +1,70 @@
+"""What a silver or gold step reads, and how far an incremental one has got."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pilake.errors import PilakeError
+from pilake.lake.catalog import Lake
+from pilake.lake.selection import Selection, select, selection_of
+from pilake.lake.snapshot import Snapshot
+from pilake.lake.state import State
+from pilake.lake.summary import Report
+from pilake.pipeline.plan import Plan
+from pilake.pipeline.steps import Step, stored_name
+
+
+@dataclass(frozen=True)
+class Inputs:
+    selections: dict[str, Selection]  # by the name in SQL, lookups of checks included
+    seen: dict[str, dict[str, Any]]  # the progress to save with the result
+    news: bool  # whether an incremental input has an unseen load
+
+
+def open_inputs(lake: Lake, plan: Plan, step: Step, state: State, report: Report) -> Inputs | None:
+    """Pin each input at its current version. None means that a source has had nothing to load yet."""
+    selections, seen = {}, {}
+    mains: dict[str, Snapshot] = {}
+    news = False
+    for name in (*step.inputs, *step.lookups):
+        whole = select(lake, name)
+        if _awaits_data(lake, plan, name, whole):
+            report.warn(f"Nothing has been loaded into {name} yet, so this table was not built.")
+            return None
+        if whole is None:
+            owner = plan.owners[stored_name(name)].pipeline
+            raise PilakeError(
+                f"{step.table} reads {name}, which is not in the lake.", f"Run `pilake run {owner}` first."
+            )
+        main = mains.setdefault(whole.main.name, whole.main)  # one source's tables are read as of one commit
+        snapshot = whole.snapshot
+        if main.version != whole.main.version:
+            snapshot = main if snapshot.name == main.name else lake.side(snapshot.name, main) or snapshot
+        after = 0
+        if snapshot.name.startswith("bronze."):
+            seen[snapshot.name] = {"table": main.id, "load": main.state.load_id, "void": main.state.void}
+        if name in step.incremental:
+            after = _last_seen(step, main, state.seen.get(snapshot.name), report)
+            news = news or main.state.load_id > after
+        selections[name] = selection_of(name, snapshot, main, after)
+    return Inputs(selections, seen, news)
+
+
+def _last_seen(step: Step, source: Snapshot, mark: dict[str, Any] | None, report: Report) -> int:
+    if mark is None:
+        return 0
+    recreated = mark["table"] != source.id
+    undone = any(loads[0] <= mark["load"] for loads in source.state.void if loads not in mark["void"])
+    if recreated or undone:
+        message = f"{step.table} holds loads of {source.name} that have since been undone or started over."
+        advice = f"Run `pilake rebuild {step.table}`, or restore it to a version before them."
+        if vars(step.spec)["write"] == "append":
+            raise PilakeError(f"{message} Appending would double rows.", advice)
+        report.warn(f"{message} {advice}")
+    return 0 if recreated else int(mark["load"])
+
+
+def _awaits_data(lake: Lake, plan: Plan, name: str, selection: Selection | None) -> bool:
+    """Whether a table is, or comes from, a source that has run and has not yet shown any column."""
+    if selection:
+        return all(column.startswith("_") for column in selection.main.schema.names) and name.startswith("bronze")
+    return any(_awaits_data(lake, plan, other, select(lake, other)) for other in plan.owners[stored_name(name)].inputs)

@@ -1,0 +1,170 @@
+"""Loads a source into bronze. Rows and the state that covers them go in one commit."""
+
+import importlib
+import json
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+
+from pilake.errors import ConfigError
+from pilake.lake.layout import BLOBS, table_folder
+from pilake.lake.names import original_name, plain_name
+from pilake.lake.state import State
+from pilake.lake.summary import Report
+from pilake.lake.writing import TableWriter
+from pilake.pipeline.base import BronzeSpec
+from pilake.pipeline.problems import suggestion
+from pilake.pipeline.steps import Step
+from pilake.runner.context import Run
+from pilake.runner.landing import LINEAGE, REJECTED, Landing
+from pilake.sources.base import Blob, Checkpoint, Event, Reject, Replaces, Rows, SourceContext, Unchanged
+
+COMMIT_ROWS = 2_000_000
+COMMIT_SECONDS = 120
+REJECT_BYTES = 4 << 20
+
+
+def load_source(run: Run, step: Step, spec: BronzeSpec, writer: TableWriter, report: Report) -> None:
+    kind = str(vars(spec)["source"])
+    repeated = writer.state.run_id == run.id and not run.rebuild
+    if repeated and spec.mode == "append" and kind != "file":  # files are told apart by their content instead
+        report.warn("This run has already appended its load, so it is not loaded again.")
+        return
+    load = Load(run, step, spec, writer, report)
+    context = SourceContext(
+        workspace=run.workspace,
+        name=step.name,
+        run_id=run.id,
+        scratch=writer.scratch / "source",
+        report=report,
+        state=json.loads(json.dumps(load.cursor)),
+        schema=writer.base.schema if writer.base and not run.rebuild else None,
+        repeated=repeated,
+    )
+    context.scratch.mkdir()
+    with closing(importlib.import_module(f"pilake.sources.{kind}").read(spec, context)) as events:
+        for event in events:
+            load.take(event)
+    load.commit(last=True)
+
+
+class Load:
+    def __init__(self, run: Run, step: Step, spec: BronzeSpec, writer: TableWriter, report: Report) -> None:
+        self._run, self._spec, self._writer, self._report = run, spec, writer, report
+        self._restart = run.rebuild or writer.state.reset
+        self.cursor: dict[str, Any] = {} if self._restart else writer.state.source
+        self._tables = {suffix: Landing(writer, step.table + suffix, fresh=run.rebuild) for suffix in spec.suffixes()}
+        self._main = self._tables[spec.suffixes()[0]]
+        self._rejects = Landing(
+            writer, f"{step.table}_rejects", fresh=run.rebuild, added=pa.schema([*REJECTED, *LINEAGE])
+        )
+        self._waiting: list[Reject] = []
+        self._waiting_bytes = 0
+        self._replaces: set[str] = set()
+        self._checkpoint: Checkpoint | None = None
+        self._callbacks: list[Callable[[], None]] = []
+        self._supersedes = spec.mode == "overwrite" or self._restart
+        self._commit_rows = int(run.workspace.setting("PILAKE_COMMIT_ROWS", str(COMMIT_ROWS)))
+        self._since = time.monotonic()
+
+    def take(self, event: Event) -> None:
+        match event:
+            case Rows():
+                self._add_rows(event)
+            case Reject():
+                self._add_reject(event)
+            case Replaces():
+                self._replaces.add(event.origin)
+            case Blob():
+                with event.open() as content:
+                    self._writer.lake.store.put(f"{table_folder(self._main.table)}/{BLOBS}/{event.name}", content)
+            case Unchanged():
+                self._supersedes = False
+            case Checkpoint():
+                self._reach(event)
+
+    def commit(self, *, last: bool) -> None:
+        self._flush_rejects()
+        earlier = self._writer.state
+        if self._checkpoint:
+            cursor = self._checkpoint.state
+            self.cursor = json.loads(json.dumps(cursor() if callable(cursor) else cursor))
+        state = self._next_state(earlier, last)
+        sides = [
+            table for table in (*self._tables.values(), self._rejects) if table is not self._main and table.pending
+        ]
+        if self._main.pending or sides or self._replaces or self._supersedes:
+            change = self._main.change()
+            change.note = {"operation": self._spec.mode, "load_id": self._writer.next_id, "run": self._run.id}
+            self._writer.commit(change, state, {table.table: table.change() for table in sides})
+            self._report.changed = True
+        elif replace(state, run_id=earlier.run_id) != earlier:
+            change = self._main.change()
+            change.note = {"operation": "save state"}
+            self._writer.amend(self._main.table, change, state)
+        self._replaces, self._supersedes, self._restart, self._since = set(), False, False, time.monotonic()
+        while self._callbacks:
+            self._callbacks.pop(0)()
+
+    def _add_rows(self, rows: Rows) -> None:
+        landing = self._main if rows.table is None else self._tables[rows.table]
+        landing.add(rows)
+        count = rows.data.num_rows
+        if landing is self._main:
+            self._report.read += count
+            self._report.written += count
+        else:
+            self._report.count(f"rows in {landing.table}", count)
+        if rows.rescued is not None:
+            self._report.rescued += count - rows.rescued.null_count
+
+    def _add_reject(self, reject: Reject) -> None:
+        self._report.read += 1
+        self._report.rejected += 1
+        self._waiting.append(reject)
+        self._waiting_bytes += len(reject.raw) + 200
+        if self._waiting_bytes > REJECT_BYTES:
+            self._flush_rejects()
+
+    def _flush_rejects(self) -> None:
+        if self._waiting:
+            self._rejects.add_rejects(self._waiting)
+            self._waiting, self._waiting_bytes = [], 0
+
+    def _reach(self, checkpoint: Checkpoint) -> None:
+        self._checkpoint = checkpoint
+        if checkpoint.committed:
+            self._callbacks.append(checkpoint.committed)
+        rows = sum(table.rows for table in self._tables.values())
+        due = rows >= self._commit_rows or (rows and time.monotonic() - self._since > COMMIT_SECONDS)
+        if self._spec.mode == "incremental" and (checkpoint.now or due):
+            self.commit(last=False)
+
+    def _next_state(self, earlier: State, last: bool) -> State:
+        load_id = self._writer.next_id
+        newest_by = self._spec.newest_by()
+        state = replace(
+            earlier,
+            source=self.cursor,
+            run_id=self._run.id if last else earlier.run_id,
+            key=[self._column(name, required=bool(self._main.rows)) for name in self._spec.key],
+            newest_by=self._column(newest_by, required=False) if newest_by else None,
+            replaced={**earlier.replaced, **dict.fromkeys(self._replaces, load_id)},
+            reset=False,
+        )
+        if self._restart and earlier.last_id:
+            state = replace(state, void=[*earlier.void, [1, earlier.last_id]])
+        return replace(state, floor=load_id, replaced={}) if self._supersedes else state
+
+    def _column(self, name: str, *, required: bool) -> str:
+        """The stored name of a column that the pipeline file names as the source does, or as the lake does."""
+        schema = self._main.schema
+        found = next((column.name for column in schema if original_name(column) == name), plain_name(name))
+        if required and found not in schema.names:
+            advice = suggestion(name, schema.names, f"It has {', '.join(schema.names)}.")
+            raise ConfigError(f"`key` of {self._main.table} names `{name}`, which the source does not have.", advice)
+        return found

@@ -1,0 +1,68 @@
+"""Runs one step: takes the table's lock, does the work, and leaves a summary."""
+
+import errno
+import time
+from contextlib import suppress
+
+from pilake.errors import ConflictError, PilakeError, TransientError
+from pilake.lake.catalog import Lake
+from pilake.lake.scratch import scratch_folder
+from pilake.lake.summaries import run_facts, table_facts, update_summary
+from pilake.lake.summary import Report, log
+from pilake.lake.writing import writing
+from pilake.pipeline.base import BronzeSpec
+from pilake.pipeline.steps import Step, stored_name
+from pilake.runner.context import Run
+
+CONFLICT_ATTEMPTS = 5
+
+
+def run_step(run: Run, step: Step, report: Report | None = None) -> Report:
+    report = report or Report(step.table)
+    lake = Lake(run.workspace)
+    start = time.monotonic()
+    error = None
+    try:
+        _attempts(run, step, lake, report)
+    except BaseException as failure:
+        error = str(failure) if isinstance(failure, PilakeError) else type(failure).__name__
+        if isinstance(failure, OSError) and failure.errno == errno.ENOSPC:
+            raise TransientError(f"The disk filled up while {step.table} was written.", "Free some space.") from None
+        raise
+    finally:
+        report.seconds = time.monotonic() - start
+        with suppress(PilakeError, OSError):  # a summary is never worth a failed run
+            _summarise(run, step, lake, report, error)
+    return report
+
+
+def _attempts(run: Run, step: Step, lake: Lake, report: Report) -> None:
+    for attempt in range(1, CONFLICT_ATTEMPTS + 1):
+        try:
+            with scratch_folder(run.workspace) as scratch, writing(lake, step.outputs[0], scratch) as writer:
+                if isinstance(step.spec, BronzeSpec):
+                    from pilake.runner.load import load_source
+
+                    load_source(run, step, step.spec, writer, report)
+                else:
+                    from pilake.runner.derive import derive_table
+
+                    derive_table(run, step, step.spec, writer, report)
+            return
+        except ConflictError:
+            if attempt == CONFLICT_ATTEMPTS:
+                raise
+            log.info("Another writer changed %s. Starting again from its commit.", step.table)
+            vars(report).update(vars(Report(step.table, on_progress=report.on_progress)))
+
+
+def _summarise(run: Run, step: Step, lake: Lake, report: Report, error: str | None) -> None:
+    facts = {
+        "pipeline": step.pipeline,
+        "inputs": sorted(set(map(stored_name, step.inputs))),
+        **run_facts(report, error),
+    }
+    for table in step.outputs:
+        snapshot = lake.snapshot(table) if report.changed and not error else None
+        if snapshot or table == step.outputs[0]:
+            update_summary(lake.store, table, step=step.table, **facts, **(table_facts(snapshot) if snapshot else {}))

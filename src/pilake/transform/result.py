@@ -1,0 +1,28 @@
+"""Gives an engine's result the column names and types that the lake stores."""
+
+from pilake.lake.quoting import identifier
+from pilake.lake.session import Session
+from pilake.transform.target import stored_column
+
+_CASTS = {
+    **dict.fromkeys(("timestamp", "timestamp_s", "timestamp_ms", "timestamp_ns"), "TIMESTAMPTZ"),
+    **dict.fromkeys(("interval", "time", "time_ns", "time with time zone", "bit", "bignum", "enum", "uuid"), "VARCHAR"),
+    **dict.fromkeys(("variant", "union"), "JSON"),
+    **dict.fromkeys(("hugeint", "uhugeint"), "DECIMAL(38,0)"),
+    "null": "VARCHAR",
+}
+
+
+def define_result(session: Session, sql: str, *, once: bool) -> None:
+    """Make `_result`. Unless it will be read only `once`, the query runs now and its rows are kept."""
+    session.define("_query", sql)
+    relation = session.connection.sql("FROM _query")
+    names: list[str] = []
+    columns = []
+    for position, (name, kind) in enumerate(zip(relation.columns, relation.types, strict=True), 1):
+        stored = stored_column(name) if stored_column(name).strip("_") else f"column_{position}"
+        names.append(f"{stored}_{position}" if stored in names else stored)
+        cast = _CASTS.get(kind.id.strip('"').lower())
+        value = f"CAST({identifier(name)} AS {cast})" if cast else identifier(name)
+        columns.append(f"{value} AS {identifier(names[-1])}")
+    (session.define if once else session.keep)("_result", f"SELECT {', '.join(columns)} FROM _query")

@@ -1,0 +1,172 @@
+"""Runs a Spark job between a staging folder in the lake and the worker's DuckDB session."""
+
+import ast
+import json
+import os
+import re
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from deltalake import DeltaTable, Schema
+from deltalake.transaction import AddAction, create_table_with_add_actions
+
+from pilake.errors import ConfigError, PilakeError, TransientError
+from pilake.lake.layout import WORK
+from pilake.lake.parquet import ParquetFiles
+from pilake.lake.quoting import literal, qualified
+from pilake.lake.selection import Selection
+from pilake.lake.snapshot import DataFile
+from pilake.lake.types import conform, widened
+from pilake.transform.spark import jars
+from pilake.transform.spark.submit import Submission, Submit, configuration, environment, spark_submit, write_properties
+from pilake.transform.target import Target
+
+
+@dataclass(frozen=True, kw_only=True)
+class SparkRunner:
+    """Where and how jobs are submitted. `master` wins over the table's `spark.master` and PILAKE_SPARK_MASTER."""
+
+    submit: Submit = spark_submit
+    master: str | None = None
+    conf: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+
+@contextmanager
+def spark_result(target: Target, inputs: Mapping[str, Selection | None], runner: SparkRunner) -> Iterator[str]:
+    """Run the table's job, and give SQL for its result.
+
+    Each input is a view in the session. One that is given with its selection may be read straight from its files.
+    """
+    lake = target.session.lake
+    job = lake.workspace.spark_jobs_dir / str(target.spec.spark_job)
+    script = not _defines_transform(job)
+    jars.java()
+    found = jars.installed(lake.workspace.spark_jars_dir, required=script or lake.store.s3 is not None)
+    lake.store.delete_folder(f"{WORK}/{target.table}")  # what a killed run left
+    work = f"{WORK}/{target.table}/{uuid.uuid4().hex}"
+    try:
+        manifest = _script_manifest(target, inputs, work) if script else _transform_manifest(target, inputs, work)
+        _submit(target, runner, found, {"job": str(job), "script": script, **manifest})
+        yield _result_sql(target, f"{work}/result")
+    finally:
+        with suppress(PilakeError, OSError):
+            lake.store.delete_folder(work)
+
+
+def _defines_transform(job: Path) -> bool:
+    try:
+        module = ast.parse(job.read_bytes(), job.name)
+    except SyntaxError as error:
+        raise ConfigError(f"spark_jobs/{job.name}:{error.lineno}: {error.msg}.", "Correct the job.") from None
+    names = {node.name for node in module.body if isinstance(node, ast.FunctionDef)}
+    reads_paths = any(isinstance(node, ast.Constant) and node.value == "target_path" for node in ast.walk(module))
+    return "transform" in names and not reads_paths
+
+
+def _spark_uri(target: Target, key: str) -> str:
+    return target.session.lake.store.uri(key).replace("s3://", "s3a://", 1)
+
+
+def _stage(target: Target, name: str, folder: str) -> tuple[pa.Schema, list[DataFile]]:
+    batches = target.session.stream(f"FROM {qualified(name)}")
+    schema = widened(None, batches.schema)
+    files = ParquetFiles(target.session.lake.store, folder, target.writer.scratch)
+    try:
+        for batch in batches:
+            files.write(conform(batch, schema, name))
+        return schema, files.finish()
+    finally:
+        files.discard()
+
+
+def _argument_names(inputs: Mapping[str, Any]) -> dict[str, str]:
+    """`silver.orders` is the argument `orders`, or `silver_orders` if another input has the same name."""
+    short = [name.partition(".")[2] for name in inputs]
+    return {
+        name: own if short.count(own) == 1 else name.replace(".", "_") for name, own in zip(inputs, short, strict=True)
+    }
+
+
+def _transform_manifest(target: Target, inputs: Mapping[str, Selection | None], work: str) -> dict[str, Any]:
+    sources = {}
+    for name, argument in _argument_names(inputs).items():
+        selection = inputs[name]
+        if selection and selection.whole_files:
+            schema, keys = selection.snapshot.schema, [selection.snapshot.key(file) for file in selection.files]
+        else:
+            schema, files = _stage(target, name, f"{work}/{name}")
+            keys = [f"{work}/{name}/{file.path}" for file in files]
+        paths = [re.sub(r"[\[\]{}*?]", r"\\\g<0>", _spark_uri(target, key)) for key in keys]  # Spark expands globs
+        sources[argument] = {"schema": json.loads(Schema.from_arrow(schema).to_json()), "files": paths}
+    return {"inputs": sources, "target": _spark_uri(target, f"{work}/result")}
+
+
+def _script_manifest(target: Target, inputs: Mapping[str, Selection | None], work: str) -> dict[str, Any]:
+    """A plain script reads Delta tables that hold exactly what its inputs show."""
+    store = target.session.lake.store
+    variables = {"source_format": "delta", "target_path": _spark_uri(target, f"{work}/result")}
+    for name, argument in _argument_names(inputs).items():
+        folder = f"{work}/{name}"
+        schema, files = _stage(target, name, folder)
+        actions = [AddAction(f.path, f.size, {}, 0, True, json.dumps({"numRecords": f.rows})) for f in files]
+        with target.session.lake.explained(name):
+            create_table_with_add_actions(
+                store.uri(folder), Schema.from_arrow(schema), actions, storage_options=store.delta_options()
+            )
+        variables[f"source_path_{argument}"] = _spark_uri(target, folder)
+        variables.setdefault("source_path", _spark_uri(target, folder))
+    return {"variables": {**variables, **{name.upper(): value for name, value in variables.items()}}}
+
+
+def _submit(target: Target, runner: SparkRunner, found: list[Path], manifest: dict[str, Any]) -> None:
+    lake, settings, scratch = target.session.lake, target.spec.spark, target.writer.scratch
+    local = f"local[{settings.cores or '*'}]"
+    master = runner.master or settings.master or lake.workspace.setting("PILAKE_SPARK_MASTER", local)
+    submission = Submission(
+        name=f"pilake {target.table}",
+        master=master,
+        properties=scratch / "spark.properties",
+        manifest=scratch / "manifest.json",
+        env=environment(),
+    )
+    verdict_file = scratch / "verdict.json"
+    folders = {"spark.local.dir": str(scratch / "spark"), "spark.sql.warehouse.dir": str(scratch / "warehouse")}
+    write_properties(
+        submission.properties, {**folders, **configuration(master, settings, lake.store, found, runner.conf)}
+    )
+    submission.manifest.write_text(json.dumps({**manifest, "verdict": str(verdict_file), "worker": os.getpid()}))
+    runner.submit(submission)
+    if not verdict_file.exists():
+        raise TransientError(
+            f"Spark stopped before the job of {target.table} ended.",
+            f"Check that {master} is up and has enough memory. Spark's output is in the log, or shown by --verbose.",
+        )
+    verdict = json.loads(verdict_file.read_text())
+    if "error" in verdict:
+        raise (TransientError if verdict.get("transient") else PilakeError)(
+            f"The job of {target.table} failed. {verdict['error']}"
+        )
+
+
+def _result_sql(target: Target, folder: str) -> str:
+    session, store = target.session, target.session.lake.store
+    entries = sorted(store.entries(folder), key=lambda entry: entry.key)
+    if any("/_delta_log/" in entry.key for entry in entries):
+        with session.lake.explained(target.table):
+            rows = DeltaTable(store.uri(folder), storage_options=store.delta_options()).scan()
+        session.connection.register("_spark_result", pa.RecordBatchReader.from_stream(rows))
+        return "FROM _spark_result"
+    files = [entry for entry in entries if entry.key.endswith(".parquet") and "/_temporary/" not in entry.key]
+    if not files:
+        raise PilakeError(
+            f"spark_jobs/{target.spec.spark_job} wrote no Delta or Parquet table to target_path.",
+            "Write the result there, or define transform(spark, **inputs) and return it.",
+        )
+    paths = ", ".join(literal(session.location(entry.key, entry.size)) for entry in files)
+    partitioned = any("=" in entry.key.removeprefix(folder) for entry in files)
+    return f"FROM read_parquet([{paths}], hive_partitioning = {partitioned}, hive_types_autocast = false)"
