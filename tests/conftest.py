@@ -3,7 +3,11 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from pilake.transform.spark.engine import SparkRunner
 from tests.support import servers
+from tests.support.engines import Engine
+from tests.support.project import Project
+from tests.support.spark import WarmSpark, spark_settings
 
 os.environ.update(DO_NOT_TRACK="1", AWS_EC2_METADATA_DISABLED="true")
 for _name in [
@@ -24,6 +28,43 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if SERVERS & set(item.fixturenames):
             item.add_marker(pytest.mark.server)
+        if "warm_spark" in item.fixturenames:
+            item.add_marker(pytest.mark.spark)
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path / "workspace")
+
+
+@pytest.fixture(params=["folder", pytest.param("s3", marks=pytest.mark.server)])
+def any_lake(request, project):
+    """The project, once with its lake in a folder and once on MinIO."""
+    if request.param == "s3":
+        project.settings(request.getfixturevalue("minio").new_lake())
+    return project
+
+
+@pytest.fixture(scope="session")
+def warm_spark(tmp_path_factory):
+    spark = WarmSpark(tmp_path_factory.mktemp("spark"))
+    yield spark
+    spark.stop()
+
+
+@pytest.fixture
+def spark_project(project, warm_spark):
+    """The project, with its Spark jobs sent to the shared session."""
+    project.settings(spark_settings())
+    project.options["spark"] = SparkRunner(submit=warm_spark.submit)
+    return project
+
+
+@pytest.fixture(params=["duckdb", pytest.param("spark", marks=pytest.mark.spark)])
+def engine(request, project):
+    if request.param == "spark":
+        request.getfixturevalue("spark_project")
+    return Engine(request.param, project)
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,34 @@
+# yaml-language-server: $schema=pipeline.schema.json
+description: Orders from CSV files become revenue by region and month
+schedule: "0 */4 * * *"
+timezone: America/Sao_Paulo
+
+bronze:
+  orders:
+    source: file
+    path: examples/shop/orders/*.csv
+    mode: incremental
+  stores:
+    source: file
+    path: examples/shop/stores.csv
+
+silver:
+  stores:
+    sql: SELECT id, trim(city) AS city, region FROM bronze.stores
+  orders:
+    sql: SELECT id, store_id, ordered_on, product, quantity, quantity * unit_price AS total FROM bronze.orders
+    incremental: true
+    write: upsert
+    key: [id]
+    checks:
+      - {name: positive_total, condition: total > 0, on_fail: reject}
+      - {column: store_id, references: silver.stores.id, on_fail: reject}
+
+gold:
+  revenue:
+    sql: |
+      SELECT region, CAST(date_trunc('month', ordered_on) AS DATE) AS month, count(*) AS orders, sum(total) AS revenue
+      FROM silver.orders
+      JOIN silver.stores ON stores.id = orders.store_id
+      GROUP BY ALL
+      ORDER BY ALL

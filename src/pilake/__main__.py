@@ -1,0 +1,3 @@
+from pilake.cli import main
+
+main()

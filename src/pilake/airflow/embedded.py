@@ -1,0 +1,39 @@
+"""Airflow on one machine with SQLite. The command line starts this module in a process of its own."""
+
+import json
+import sys
+from pathlib import Path
+
+
+def migrate() -> None:
+    """Create or upgrade the database, once for each version of Airflow."""
+    import airflow
+    from airflow.configuration import AIRFLOW_HOME
+    from filelock import FileLock
+
+    marker = Path(AIRFLOW_HOME, f"migrated-{airflow.__version__}")
+    with FileLock(Path(AIRFLOW_HOME, "migrate.lock")):
+        if not (marker.exists() and Path(AIRFLOW_HOME, "airflow.db").exists()):
+            from airflow.utils.db import upgradedb
+
+            upgradedb()
+            marker.touch()
+
+
+def run(name: str, conf: str, outcome: str) -> None:
+    """Run a DAG in this process, and write each task's state to the file `outcome`."""
+    from airflow import settings
+
+    from pilake.airflow.dags import pipeline_dags
+
+    dag = pipeline_dags(Path(settings.DAGS_FOLDER, "pilake_dags.py"))[name]
+    for task in dag.tasks:
+        task.retries = 0  # a person is waiting
+    dag_run = dag.test(run_conf=json.loads(conf))
+    Path(outcome).write_text(json.dumps({task.task_id: task.state for task in dag_run.get_task_instances()}))
+
+
+if __name__ == "__main__":
+    migrate()
+    if sys.argv[1:]:
+        run(*sys.argv[1:])

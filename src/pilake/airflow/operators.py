@@ -1,0 +1,99 @@
+"""The task that writes one table."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import Asset, BaseOperator, Context
+from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowTaskTimeout
+
+from pilake.airflow import guard
+from pilake.airflow.workspaces import workspace_at
+from pilake.errors import PilakeError
+from pilake.pipeline.plan import Plan, load_plan
+from pilake.pipeline.steps import stored_name
+
+if TYPE_CHECKING:
+    from pilake.runner.context import Run
+
+_COLOURS = {"bronze": "#e6c3a1", "silver": "#dde1e6", "gold": "#f5dd8c"}
+
+
+class _Stopped(BaseException):
+    """Unwinds a task that was told to stop, so that its Spark application or Airbyte job ends too."""
+
+
+def table_asset(table: str) -> Asset:
+    """The Airflow Asset that is updated when a table, such as `gold.revenue`, is written."""
+    return Asset(name=table, uri=f"pilake://{table}", group="pilake")
+
+
+@contextmanager
+def airflow_errors() -> Iterator[None]:
+    """Let Airflow retry only what a retry can help."""
+    try:
+        yield
+    except PilakeError as error:
+        raise (AirflowException if error.retryable else AirflowFailException)(str(error)) from None
+    except AirflowTaskTimeout:
+        raise AirflowFailException("The task ran past its timeout. Raise `timeout` if it needs longer.") from None
+    except _Stopped:
+        raise AirflowException("The task was stopped.") from None
+    except Exception as error:
+        raise AirflowFailException(f"Unexpected {type(error).__name__}.") from error
+
+
+class TableOperator(BaseOperator):
+    """Writes one table that a pipeline file declares.
+
+    :param table: its name, such as ``silver.orders``. The task id is the same unless one is given.
+    :param workspace: any path in the workspace, usually ``__file__``.
+    :param plan: the workspace's pipelines, if they have been read already.
+    """
+
+    def __init__(
+        self, *, table: str, workspace: str | Path, plan: Plan | None = None, task_id: str | None = None, **kwargs: Any
+    ) -> None:
+        self.table = table
+        self._workspace = workspace_at(workspace)
+        self._plan = plan or load_plan(self._workspace)
+        self._step = self._plan.step(table)
+        pipeline = self._plan.pipeline(self._step.pipeline)
+        defaults = {
+            "inlets": [table_asset(name) for name in dict.fromkeys(map(stored_name, self._step.inputs))],
+            "outlets": [table_asset(name) for name in self._step.outputs],
+            "execution_timeout": self._step.spec.timeout or pipeline.timeout,
+            "doc_md": self._step.spec.description or None,
+        }
+        super().__init__(task_id=task_id or table, **{**defaults, **kwargs})
+        self.ui_color = _COLOURS[self._step.layer]
+
+    def execute(self, context: Context) -> dict[str, int]:
+        """Returns the counts of rows, which are all that goes to XCom."""
+        from pilake.runner.stacks import with_stacks
+        from pilake.runner.step import run_step
+
+        with airflow_errors():
+            guard.check(self._workspace, guard.stamp(self._workspace))
+            with with_stacks(self._run(context), self._step) as run:
+                report = run_step(run, self._step)
+        self.log.info("%s", report)
+        return {"read": report.read, "written": report.written, "rejected": report.rejected, "rescued": report.rescued}
+
+    def on_kill(self) -> None:
+        raise _Stopped
+
+    def _run(self, context: Context) -> "Run":
+        from pilake.airflow.spark import provider_submit
+        from pilake.runner.context import Run
+
+        conf = context["dag_run"].conf or {}
+        run = Run(
+            workspace=self._workspace,
+            plan=self._plan,
+            id=f"{self.dag_id}/{context['run_id']}",
+            allow_deletes=conf.get("allow_deletes") is True,
+        )
+        return replace(run, spark=replace(run.spark, submit=provider_submit))

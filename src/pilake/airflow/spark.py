@@ -1,0 +1,32 @@
+"""Submits a job through Airflow's Spark provider."""
+
+import os
+from contextlib import suppress
+
+from airflow.sdk import Connection
+from airflow.sdk.exceptions import AirflowException
+
+from pilake.errors import ConfigError
+from pilake.transform.spark.submit import DRIVER, Submission, end_application
+
+
+def provider_submit(job: Submission) -> None:
+    try:
+        from airflow.providers.apache.spark.hooks.spark_submit import SparkSubmitHook
+    except ImportError:
+        raise ConfigError(
+            "A spark_job needs Airflow's Spark provider.", 'Install it: pip install ".[spark]".'
+        ) from None
+
+    class Hook(SparkSubmitHook):
+        @classmethod
+        def get_connection(cls, conn_id: str) -> Connection:
+            return Connection(conn_id=conn_id, conn_type="spark", host=job.master)
+
+    hook = Hook(name=job.name, properties_file=str(job.properties), application_args=[str(job.manifest)])
+    try:
+        with suppress(AirflowException):  # the driver leaves its own verdict
+            hook.submit(str(DRIVER), env={**os.environ, **job.env})
+    finally:
+        if hook._submit_sp:
+            end_application(hook._submit_sp)

@@ -1,0 +1,1 @@
+"""Each module here defines `app`, whose commands join the command line."""

@@ -1,0 +1,123 @@
+"""Starts embedded Airflow: SQLite, this machine only, with its files in the workspace's local folder."""
+
+import importlib.util
+import json
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+from pilake.errors import ConfigError, PilakeError
+from pilake.workspace import Workspace
+
+_MODULE = [sys.executable, "-m", "pilake.airflow.embedded"]
+_SERVICES = (["api-server"], ["scheduler", "--skip-serve-logs"], ["dag-processor"])
+
+
+class EmbeddedAirflow:
+    def __init__(self, workspace: Workspace) -> None:
+        if importlib.util.find_spec("airflow") is None:
+            raise ConfigError(
+                "Airflow is not installed. It does not run on Windows itself.", "Use WSL, or `pilake run`."
+            )
+        self.workspace = workspace
+        self.home = workspace.local_dir / "airflow"
+        self.log = self.home / "embedded.log"
+        self.home.mkdir(parents=True, exist_ok=True, mode=0o700)
+        self._passwords = self.home / "passwords.json"
+
+    def run(self, pipeline: str, conf: dict[str, bool]) -> dict[str, str]:
+        """Run one DAG to its end, and give each task's state."""
+        outcome = self.home / f"outcome-{os.getpid()}.json"
+        self._call([*_MODULE, pipeline, json.dumps(conf), str(outcome)])
+        states: dict[str, str] = json.loads(outcome.read_text())
+        outcome.unlink()
+        return states
+
+    def password(self) -> str:
+        if not self._passwords.exists():
+            self._passwords.touch(mode=0o600)
+            self._passwords.write_text(json.dumps({"admin": secrets.token_urlsafe(12)}))
+        return str(json.loads(self._passwords.read_text())["admin"])
+
+    def serve(self, port: int) -> None:
+        """Run the scheduler and the web UI until interrupted."""
+        if _listening(port):
+            raise ConfigError(f"Port {port} is in use.", "Choose another with --port.")
+        password = self.password()
+        self._call(_MODULE)
+        env = self._environment(port)
+        with self.log.open("ab") as log, ExitStack() as stack:
+            processes = []
+            for service in _SERVICES:
+                process = subprocess.Popen(
+                    [sys.executable, "-m", "airflow", *service],
+                    env=env,
+                    stdout=log,
+                    stderr=log,
+                    cwd=self.workspace.root,
+                )
+                stack.callback(_stop, process)
+                processes.append(process)
+            announced = False
+            while all(process.poll() is None for process in processes):
+                if not announced and _listening(port):
+                    print(
+                        f"Airflow is at http://127.0.0.1:{port} (user admin, password {password}). Ctrl+C stops it.",
+                        flush=True,
+                    )
+                    announced = True
+                time.sleep(0.5)
+        raise PilakeError("Embedded Airflow stopped.", f"Its log is {self.log}.")
+
+    def _call(self, command: list[str]) -> None:
+        with self.log.open("wb") as log:
+            done = subprocess.run(
+                command, env=self._environment(), stdout=log, stderr=log, cwd=self.workspace.root, check=False
+            )
+        if done.returncode:
+            raise PilakeError("Embedded Airflow failed.", f"Its log is {self.log}.")
+
+    def _environment(self, port: int = 8080) -> dict[str, str]:
+        tunable = {
+            "CORE__LOAD_EXAMPLES": "false",
+            "CORE__PARALLELISM": "2",
+            "DAG_PROCESSOR__PARSING_PROCESSES": "1",
+            "DAG_PROCESSOR__REFRESH_INTERVAL": "30",
+            "WORKERS__EXECUTION_API_TIMEOUT": "60",
+        }
+        fixed = {
+            "CORE__DAGS_FOLDER": str(self.workspace.root / "dags"),
+            "CORE__PLUGINS_FOLDER": str(self.workspace.root / "plugins"),
+            "CORE__EXECUTOR": "LocalExecutor",
+            "CORE__EXECUTION_API_SERVER_URL": f"http://127.0.0.1:{port}/execution/",
+            "CORE__SIMPLE_AUTH_MANAGER_USERS": "admin:admin",
+            "CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": str(self._passwords),
+            "DATABASE__SQL_ALCHEMY_CONN": f"sqlite:///{Path(self.home, 'airflow.db')}",
+            "API__HOST": "127.0.0.1",
+            "API__PORT": str(port),
+        }
+        return {
+            **{f"AIRFLOW__{name}": value for name, value in tunable.items()},
+            **os.environ,
+            **{f"AIRFLOW__{name}": value for name, value in fixed.items()},
+            "AIRFLOW_HOME": str(self.home),
+            "DO_NOT_TRACK": "1",
+        }
+
+
+def _listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    process.terminate()
+    try:
+        process.wait(20)
+    except subprocess.TimeoutExpired:
+        process.kill()
