@@ -1,9 +1,12 @@
 """Every pipeline of a workspace as ordered steps, with the mistakes that span tables and files."""
 
+import importlib
+import pkgutil
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 
 from pilake.errors import ConfigError
+from pilake.pipeline import rules
 from pilake.pipeline.files import PipelineFile, read_pipeline
 from pilake.pipeline.model import Pipeline
 from pilake.pipeline.problems import Problem, suggestion
@@ -69,6 +72,8 @@ def load_plan(workspace: Workspace) -> Plan:
         _check_incremental_joins(plan, step)
     _check_cycles(plan)
     _check_trigger_loops(plan)
+    for module in pkgutil.iter_modules(rules.__path__):
+        importlib.import_module(f"{rules.__name__}.{module.name}").check(plan, workspace)
     return plan
 
 
