@@ -9,9 +9,11 @@ from airflow.sdk import DAG, AssetAny, TaskGroup
 
 from pilake.airflow.failures import FailureNotice
 from pilake.airflow.operators import TableOperator, table_asset
+from pilake.airflow.stacks import add_stack_tasks
 from pilake.airflow.workspaces import workspace_at
 from pilake.errors import ConfigError
 from pilake.pipeline.plan import Plan, load_plan
+from pilake.stacks.needs import stacks_of
 from pilake.workspace import Workspace
 
 
@@ -59,6 +61,7 @@ def _build(workspace: Workspace, plan: Plan, name: str, dag_file: str) -> DAG:
     dag.fileloc = dag_file
     groups: dict[str, TaskGroup] = {}
     tasks: dict[str, TableOperator] = {}
+    users: dict[str, list[TableOperator]] = {}
     for step in plan.ordered(name):
         if step.layer not in groups:
             groups[step.layer] = TaskGroup(step.layer, dag=dag)
@@ -71,4 +74,7 @@ def _build(workspace: Workspace, plan: Plan, name: str, dag_file: str) -> DAG:
             task_group=groups[step.layer],
         )
         tasks[step.table].set_upstream([tasks[table] for table in step.upstream if table in tasks])
+        for stack in stacks_of(step, workspace):
+            users.setdefault(stack, []).append(tasks[step.table])
+    add_stack_tasks(users, workspace=workspace.root, dag=dag)
     return dag

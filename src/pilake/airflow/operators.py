@@ -1,17 +1,14 @@
 """The task that writes one table."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from airflow.sdk import Asset, BaseOperator, Context
-from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowTaskTimeout
+from airflow.sdk import Asset, Context
 
 from pilake.airflow import guard
+from pilake.airflow.errors import StoppableOperator, airflow_errors, run_name
 from pilake.airflow.workspaces import workspace_at
-from pilake.errors import PilakeError
 from pilake.pipeline.plan import Plan, load_plan
 from pilake.pipeline.steps import stored_name
 
@@ -21,31 +18,12 @@ if TYPE_CHECKING:
 _COLOURS = {"bronze": "#e6c3a1", "silver": "#dde1e6", "gold": "#f5dd8c"}
 
 
-class _Stopped(BaseException):
-    """Unwinds a task that was told to stop, so that its Spark application or Airbyte job ends too."""
-
-
 def table_asset(table: str) -> Asset:
     """The Airflow Asset that is updated when a table, such as `gold.revenue`, is written."""
     return Asset(name=table, uri=f"pilake://{table}", group="pilake")
 
 
-@contextmanager
-def airflow_errors() -> Iterator[None]:
-    """Let Airflow retry only what a retry can help."""
-    try:
-        yield
-    except PilakeError as error:
-        raise (AirflowException if error.retryable else AirflowFailException)(str(error)) from None
-    except AirflowTaskTimeout:
-        raise AirflowFailException("The task ran past its timeout. Raise `timeout` if it needs longer.") from None
-    except _Stopped:
-        raise AirflowException("The task was stopped.") from None
-    except Exception as error:
-        raise AirflowFailException(f"Unexpected {type(error).__name__}.") from error
-
-
-class TableOperator(BaseOperator):
+class TableOperator(StoppableOperator):
     """Writes one table that a pipeline file declares.
 
     :param table: its name, such as ``silver.orders``. The task id is the same unless one is given.
@@ -82,9 +60,6 @@ class TableOperator(BaseOperator):
         self.log.info("%s", report)
         return {"read": report.read, "written": report.written, "rejected": report.rejected, "rescued": report.rescued}
 
-    def on_kill(self) -> None:
-        raise _Stopped
-
     def _run(self, context: Context) -> "Run":
         from pilake.airflow.spark import provider_submit
         from pilake.runner.context import Run
@@ -93,7 +68,7 @@ class TableOperator(BaseOperator):
         run = Run(
             workspace=self._workspace,
             plan=self._plan,
-            id=f"{self.dag_id}/{context['run_id']}",
+            id=run_name(context),
             allow_deletes=conf.get("allow_deletes") is True,
         )
         return replace(run, spark=replace(run.spark, submit=provider_submit))

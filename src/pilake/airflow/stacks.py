@@ -1,0 +1,92 @@
+"""Start and stop tasks, placed as setup and teardown around the tasks that need a stack."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from airflow.sdk import BaseOperator, Context, TriggerRule
+
+from pilake.airflow.errors import StoppableOperator, airflow_errors, run_name
+from pilake.airflow.workspaces import workspace_at
+
+
+class _StackOperator(StoppableOperator):
+    ui_color = "#cfe3f5"
+    verb = ""
+
+    def __init__(self, *, stack: str, workspace: str | Path, task_id: str | None = None, **kwargs: Any) -> None:
+        super().__init__(task_id=task_id or f"{self.verb}_{stack}", **kwargs)
+        self.stack = stack
+        self._workspace = workspace_at(workspace)
+
+
+class StartStackOperator(_StackOperator):
+    """Leases a stack for the run, on the worker that takes this task, and waits until it is healthy.
+
+    While the stack does not fit in the worker's memory, the task is rescheduled and holds no slot.
+
+    :param stack: a folder in ``stacks/``, or ``airbyte``. The task id is ``start_NAME`` unless one is given.
+    :param workspace: any path in the workspace, usually ``__file__``.
+    """
+
+    verb = "start"
+
+    def execute(self, context: Context) -> None:
+        with using_stacks(context, self._workspace.root, self.stack):
+            pass
+
+
+class StopStackOperator(_StackOperator):
+    """Ends the run's lease on a stack, on every worker. The stack stops unless somebody else holds it.
+
+    :param stack: the stack's name. The task id is ``stop_NAME`` unless one is given.
+    :param workspace: any path in the workspace, usually ``__file__``.
+    """
+
+    verb = "stop"
+
+    def execute(self, context: Context) -> None:
+        from pilake.stacks.manager import Stacks
+
+        with airflow_errors():
+            Stacks(self._workspace).release(run_name(context), [self.stack])
+
+
+@contextmanager
+def using_stacks(context: Context, workspace: str | Path, *names: str) -> Iterator[None]:
+    """Have stacks up on this worker for a block of a task of your own, however long it takes."""
+    from pilake.runner.stacks import open_stacks
+
+    with ExitStack() as held:
+        with airflow_errors():
+            held.enter_context(
+                open_stacks(workspace_at(workspace)).using(names, run_name(context), context["ti"].task_id)
+            )
+        yield
+
+
+def add_stack_tasks(users: Mapping[str, Sequence[BaseOperator]], **arguments: Any) -> None:
+    """Given the tasks that need each stack, start it as late and stop it as early as their order allows."""
+    before = {task: task.get_flat_relative_ids(upstream=True) for tasks in users.values() for task in tasks}
+    ids = {name: {task.task_id for task in tasks} for name, tasks in users.items()}
+    firsts = {name: [task for task in tasks if not before[task] & ids[name]] for name, tasks in users.items()}
+    parents = {name: [set(task.upstream_list) for task in tasks] for name, tasks in firsts.items()}
+
+    starts, stops = {}, {}
+    for name, tasks in users.items():
+        starts[name] = StartStackOperator(stack=name, **arguments)
+        stops[name] = StopStackOperator(stack=name, **arguments).as_teardown(setups=starts[name])
+        starts[name].set_upstream(list(set().union(*parents[name])))
+        starts[name].set_downstream(list(tasks))
+        stops[name].set_upstream(list(tasks))
+        if any(group != parents[name][0] for group in parents[name]):
+            starts[name].trigger_rule = TriggerRule.ALL_DONE  # one failed input must not hold back the other tables
+
+    for later, start in starts.items():
+        for earlier, stop in stops.items():
+            fed = any(before[task] & ids[earlier] for task in users[later])
+            if fed and start.task_id not in stop.get_flat_relative_ids(upstream=True):
+                start.set_upstream(stop)
+                if not all(before[task] & ids[earlier] for task in firsts[later]):
+                    start.trigger_rule = TriggerRule.ALL_DONE

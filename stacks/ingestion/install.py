@@ -1,0 +1,14 @@
+"""Install conda-forge packages into a folder: install.py FOLDER PACKAGE..."""
+
+import asyncio
+import sys
+
+import rattler
+
+
+async def install(folder, packages):
+    records = await rattler.solve(["conda-forge"], packages, virtual_packages=rattler.VirtualPackage.detect())
+    await rattler.install(records, folder, show_progress=False)
+
+
+asyncio.run(install(sys.argv[1], sys.argv[2:]))
