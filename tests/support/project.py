@@ -63,14 +63,17 @@ class Project:
             raise error
         return reports
 
-    def sql(self, query):
+    def arrow(self, query):
         with scratch_folder(self.workspace) as scratch, Session(self.lake, scratch) as session:
             define_tables(session, query)
-            return session.stream(query).read_all().to_pylist()
+            return session.stream(query).read_all()
+
+    def sql(self, query):
+        return self.arrow(query).to_pylist()
 
     def rows(self, query):
         """A query's rows as tuples."""
-        return [tuple(row.values()) for row in self.sql(query)]
+        return list(zip(*(column.to_pylist() for column in self.arrow(query).columns), strict=True))
 
     def command(self, *args):
         return [sys.executable, "-m", "pilake", *map(str, args)]

@@ -79,7 +79,8 @@ class Session:
 
     def stream(self, sql: str) -> pa.RecordBatchReader:
         """A query's rows. The next query ends the stream."""
-        return self.connection.execute(sql).to_arrow_reader(BATCH_ROWS)
+        result = self.connection.sql(sql)
+        return pa.table({}).to_reader() if result is None else result.to_arrow_reader(BATCH_ROWS)
 
     def schema(self, relation: str) -> pa.Schema:
         return self.stream(f"SELECT * FROM {relation} LIMIT 0").schema
