@@ -13,8 +13,9 @@ import uuid
 from contextlib import suppress
 from typing import Any
 
-import docker
 from docker.errors import APIError, DockerException, ImageNotFound
+
+import docker
 
 FOLDER = "/pilake"
 

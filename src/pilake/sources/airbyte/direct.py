@@ -178,6 +178,9 @@ def _arrow_type(schema: Any) -> pa.DataType | None:
         return None
     if kinds == ["number"] and schema.get("airbyte_type") == "integer":
         return pa.int64()
+    precision, scale = schema.get("precision"), schema.get("scale")
+    if kinds == ["number"] and type(precision) is type(scale) is int and 0 <= scale < precision <= 38:
+        return pa.decimal128(precision, scale)
     if kinds == ["string"] and schema.get("format") in _FORMATS:
         return _FORMATS[schema["format"]]
     return _SCALARS.get(str(kinds[0]))

@@ -1,0 +1,136 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<nfeProc xmlns="http://www.portalfiscal.inf.br/nfe" versao="4.00">
+ <NFe xmlns="http://www.portalfiscal.inf.br/nfe">
+  <infNFe Id="NFe25260312ABC34501DE35550010000000051000395955" versao="4.00">
+   <ide>
+    <cUF>25</cUF>
+    <cNF>00039595</cNF>
+    <natOp>VENDA</natOp>
+    <mod>55</mod>
+    <serie>1</serie>
+    <nNF>5</nNF>
+    <dhEmi>2026-03-10T14:30:00-03:00</dhEmi>
+    <tpNF>1</tpNF>
+    <idDest>1</idDest>
+    <cMunFG>2507507</cMunFG>
+    <tpImp>4</tpImp>
+    <tpEmis>1</tpEmis>
+    <cDV>5</cDV>
+    <tpAmb>1</tpAmb>
+    <finNFe>1</finNFe>
+    <indFinal>1</indFinal>
+    <indPres>1</indPres>
+    <procEmi>0</procEmi>
+    <verProc>1.0</verProc>
+   </ide>
+   <emit>
+    <CNPJ>12ABC34501DE35</CNPJ>
+    <xNome>MERCEARIA DE EXEMPLO 12 LTDA</xNome>
+    <enderEmit>
+     <xLgr>RUA DE EXEMPLO</xLgr>
+     <nro>100</nro>
+     <xBairro>CENTRO</xBairro>
+     <cMun>2507507</cMun>
+     <xMun>João Pessoa</xMun>
+     <UF>PB</UF>
+     <CEP>58010000</CEP>
+     <cPais>1058</cPais>
+     <xPais>BRASIL</xPais>
+    </enderEmit>
+    <IE>160000000</IE>
+    <CRT>3</CRT>
+   </emit>
+   <det nItem="1">
+    <prod>
+     <cProd>000004</cProd>
+     <cEAN>7890000418916</cEAN>
+     <xProd>ARROZ BRANCO LONGO FINO 4</xProd>
+     <NCM>10063021</NCM>
+     <CEST>1700004</CEST>
+     <CFOP>5102</CFOP>
+     <uCom>UN</uCom>
+     <qCom>40.0000</qCom>
+     <vUnCom>21.5000000000</vUnCom>
+     <vProd>860.00</vProd>
+     <cEANTrib>7890000418916</cEANTrib>
+     <uTrib>UN</uTrib>
+     <qTrib>40.0000</qTrib>
+     <vUnTrib>21.5000000000</vUnTrib>
+     <indTot>1</indTot>
+    </prod>
+    <imposto>
+     <vTotTrib>234.35</vTotTrib>
+     <ICMS>
+      <ICMS00>
+       <orig>0</orig>
+       <CST>00</CST>
+       <modBC>3</modBC>
+       <vBC>860.00</vBC>
+       <pICMS>18.0000</pICMS>
+       <vICMS>154.80</vICMS>
+      </ICMS00>
+     </ICMS>
+     <PIS>
+      <PISAliq>
+       <CST>01</CST>
+       <vBC>860.00</vBC>
+       <pPIS>1.6500</pPIS>
+       <vPIS>14.19</vPIS>
+      </PISAliq>
+     </PIS>
+     <COFINS>
+      <COFINSAliq>
+       <CST>01</CST>
+       <vBC>860.00</vBC>
+       <pCOFINS>7.6000</pCOFINS>
+       <vCOFINS>65.36</vCOFINS>
+      </COFINSAliq>
+     </COFINS>
+    </imposto>
+   </det>
+   <total>
+    <ICMSTot>
+     <vBC>860.00</vBC>
+     <vICMS>154.80</vICMS>
+     <vICMSDeson>0.00</vICMSDeson>
+     <vFCP>0.00</vFCP>
+     <vBCST>0.00</vBCST>
+     <vST>0.00</vST>
+     <vFCPST>0.00</vFCPST>
+     <vFCPSTRet>0.00</vFCPSTRet>
+     <vProd>860.00</vProd>
+     <vFrete>0.00</vFrete>
+     <vSeg>0.00</vSeg>
+     <vDesc>0.00</vDesc>
+     <vII>0.00</vII>
+     <vIPI>0.00</vIPI>
+     <vIPIDevol>0.00</vIPIDevol>
+     <vPIS>14.19</vPIS>
+     <vCOFINS>65.36</vCOFINS>
+     <vOutro>0.00</vOutro>
+     <vNF>860.00</vNF>
+    </ICMSTot>
+   </total>
+   <transp>
+    <modFrete>9</modFrete>
+   </transp>
+   <pag>
+    <detPag>
+     <tPag>01</tPag>
+     <vPag>860.00</vPag>
+    </detPag>
+   </pag>
+  </infNFe>
+ </NFe>
+ <protNFe versao="4.00">
+  <infProt>
+   <tpAmb>1</tpAmb>
+   <verAplic>1.0</verAplic>
+   <chNFe>25260312ABC34501DE35550010000000051000395955</chNFe>
+   <dhRecbto>2026-03-31T23:59:00-03:00</dhRecbto>
+   <nProt>325260000000005</nProt>
+   <cStat>100</cStat>
+   <xMotivo>Autorizado o uso da NF-e</xMotivo>
+  </infProt>
+ </protNFe>
+</nfeProc>

@@ -1,0 +1,19 @@
+"""`source: nfe`: Brazilian electronic invoices into tables of invoices, items, payments and events.
+
+A document goes from a feed (files, database) through plain (well-formedness), tree (elements), frames (columns) and
+parser (rows). reader drives these on every core, and airbyte offers the same as an Airbyte source.
+"""
+
+from collections.abc import Generator
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pilake.pipeline.sources.nfe import NfeSource
+    from pilake.sources.base import Event, SourceContext
+
+
+def read(spec: "NfeSource", context: "SourceContext") -> Generator["Event", None, None]:
+    # Imported here, so that the worker processes load only the parser.
+    from pilake.sources.nfe.reader import read_documents
+
+    return read_documents(spec, context)
