@@ -22,7 +22,7 @@ from pilake.workspace import Workspace
 
 _WILDCARD = re.compile(r"[*?[]")
 # What Office, Windows, macOS and browsers leave beside people's files.
-_LITTER = re.compile(
+LITTER = re.compile(
     r"\..*|~\$.*|__MACOSX|_SUCCESS|thumbs\.db|desktop\.ini|.*(\.(tmp|part|partial|crdownload)|:Zone\.Identifier|~)",
     re.IGNORECASE | re.DOTALL,
 )
@@ -146,7 +146,7 @@ def _on_disk(root: Path, pattern: str, suffixes: Sequence[str], lake: str) -> It
 def _walk(folder: Path, depth: int | None, seen: set[str]) -> Iterator[list[str]]:
     """Follows links, but not in circles."""
     with _explained(str(folder)), os.scandir(folder) as listing:
-        entries = [entry for entry in listing if not _LITTER.fullmatch(entry.name)]
+        entries = [entry for entry in listing if not LITTER.fullmatch(entry.name)]
     for entry in entries:
         if entry.is_file():
             yield [entry.name]
@@ -174,7 +174,7 @@ def _in_bucket(store: BucketStore, pattern: str, suffixes: Sequence[str], prefix
     base, parts = _split(pattern)
     for entry in store.entries(base):
         relative = entry.key.removeprefix(base).strip("/").split("/")
-        if relative != [""] and not any(map(_LITTER.fullmatch, relative)) and _wanted(relative, parts, suffixes):
+        if relative != [""] and not any(map(LITTER.fullmatch, relative)) and _wanted(relative, parts, suffixes):
             yield located(entry.key, entry.size, entry.etag)
 
 

@@ -79,6 +79,7 @@ class ReadSettings(Spec):
     dates: Literal["day-first", "month-first"] | None = Field(default=None, description="How to read 01/02/2024.")
     timezone: str | None = Field(default=None, description="The zone of times that name none. UTC by default.")
     nulls: Names = Field(default=[], description="More spellings of a missing value, such as '-9999'.")
+    tidy: bool = Field(default=True, description="false: keep spaces around cells, and accents that are split off.")
     header: Annotated[StrictInt | StrictBool, AfterValidator(_header)] | None = Field(
         default=None, description="The line with the column names, from 1, or false."
     )

@@ -1,0 +1,41 @@
+"""Quick questions about an Arrow array of text."""
+
+from collections.abc import Callable
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+
+def content(texts: pa.Array) -> bytes:
+    """Every value, end to end. Searching this is several times faster than any kernel that looks at each value."""
+    _, offsets, data = texts.buffers()
+    if not len(texts) or data is None:
+        return b""
+    bounds = memoryview(offsets).cast("B")[: 4 * (texts.offset + len(texts) + 1)].cast("i")
+    return bytes(memoryview(data)[bounds[texts.offset] : bounds[-1]])
+
+
+def holds(texts: pa.Array, needle: bytes) -> bool:
+    """May be true because of two neighbouring values."""
+    return needle in content(texts)
+
+
+def only(texts: pa.Array, allowed: bytes) -> bool:
+    return not content(texts).translate(None, allowed)
+
+
+def tried(texts: pa.Array, kind: pa.DataType) -> pa.Array | None:
+    try:
+        return texts.cast(kind)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        return None
+
+
+def completed(done: pa.Array | None, texts: pa.Array, kind: pa.DataType, parse: Callable[[str], Any]) -> pa.Array:
+    """Fill the gaps in `done` by parsing each distinct text that is left."""
+    if done is not None and done.null_count == texts.null_count:
+        return done
+    left = (texts if done is None else pc.if_else(done.is_null(), texts, None)).dictionary_encode()
+    parsed = pa.array([parse(text) for text in left.dictionary.to_pylist()], kind).take(left.indices)
+    return parsed if done is None else pc.coalesce(done, parsed)

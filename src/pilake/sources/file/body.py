@@ -1,0 +1,136 @@
+"""The lines under a header, sorted into rows, rejects, and the notes under the table."""
+
+from collections.abc import Iterable, Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pilake.sources.base import Reject
+from pilake.sources.file.cells import NOTE, TOTAL
+from pilake.sources.file.layout import Layout, kind_of
+from pilake.sources.file.lines import Line
+from pilake.sources.file.reading import Reading
+
+NOTE_LINES = 150  # how far from the end the notes may start
+_BATCH_CELLS = 300_000
+_BATCH_TEXT = 4 << 20
+
+
+def table_parts(parts: Iterable[Line | pa.Table], layout: Layout, reading: Reading) -> Iterator[pa.Table | Reject]:
+    """Tables of text. A table among `parts` is a stretch of well-formed rows, and the last lines are not in one."""
+    body = _Body(layout, reading)
+    lines: list[Line] = []
+    cells = size = 0
+    for part in parts:
+        if isinstance(part, pa.Table):
+            yield from body.from_lines(lines)
+            yield body.from_table(part)
+            lines, cells, size = [], 0, 0
+            continue
+        if not any(part.cells) and lines and not any(lines[-1].cells):
+            continue  # a sheet may end in thousands of blank rows, after the notes
+        lines.append(part)
+        cells, size = cells + len(layout.names), size + len(part.raw)
+        if cells > _BATCH_CELLS or size > _BATCH_TEXT:
+            kept = NOTE_LINES if len(lines) > 2 * NOTE_LINES else len(lines) // 2
+            yield from body.from_lines(lines[: len(lines) - kept])
+            lines, cells, size = lines[len(lines) - kept :], 0, 0
+    yield from body.from_lines(body.without_notes(lines))
+
+
+class _Body:
+    def __init__(self, layout: Layout, reading: Reading) -> None:
+        self._layout, self._reading = layout, reading
+        self._width = len(layout.names)
+        self._header = (layout.header + [""] * self._width)[: self._width] if layout.header else None
+
+    def from_lines(self, lines: list[Line]) -> Iterator[pa.Table | Reject]:
+        rows = []
+        for line in lines:
+            cells = line.cells
+            if not any(map(str.strip, cells)):
+                continue
+            if len(cells) != self._width or line.broken:
+                if fault := self._fault(line):
+                    yield Reject(self._reading.name, line.number, fault, line.raw.encode())
+                    continue
+                cells = (cells + [""] * self._width)[: self._width]
+            if self._is_header(cells):
+                self._skipped_headers(1)
+                continue
+            if TOTAL.fullmatch(cells[0] or next(filter(None, cells))) and self._layout.typed:
+                self._total_seen()
+            rows.append(cells)
+        if rows:
+            yield self._layout.table(rows)
+
+    def from_table(self, table: pa.Table) -> pa.Table:
+        if all(column.null_count for column in table.columns):
+            filled = table.column(0).is_valid()
+            for column in table.columns[1:]:
+                filled = pc.or_(filled, column.is_valid())
+            table = table.filter(filled)
+        if self._header and self._width > 1:
+            last = max(position for position, name in enumerate(self._header) if name)
+            suspects = pc.indices_nonzero(pc.equal(table.column(last), self._header[last])).to_pylist()
+            repeats = [row for row in suspects if self._is_header([c[row].as_py() or "" for c in table.columns])]
+            if repeats:
+                self._skipped_headers(len(repeats))
+                table = table.take(pa.array(sorted(set(range(table.num_rows)) - set(repeats)), pa.int64()))
+        return table
+
+    def without_notes(self, lines: list[Line]) -> list[Line]:
+        """Notes start at a line that reads as one, and no row of the table comes after it."""
+        first = len(lines)
+        while first > max(0, len(lines) - NOTE_LINES) and not self._is_row(lines[first - 1]):
+            first -= 1
+        for index in range(first, len(lines)):
+            if self._starts_notes(lines[index], after_blank=index > 0 and not any(lines[index - 1].cells)):
+                notes = [line for line in lines[index:] if line.filled()]
+                # What has the look of another table is kept, among the rejects.
+                others = [line for line in notes if len(line.filled()) > 2]
+                self._reading.report.count("title and note lines", len(notes) - len(others))
+                self._reading.found["notes"] = f"from line {lines[index].number}"
+                return lines[:index] + others
+        return lines
+
+    def _fault(self, line: Line) -> str:
+        if line.broken:
+            return "A quote is opened and not closed. If quotes are ordinary characters here, set `quote: false`."
+        if len(line.cells) < self._layout.needed or line.extent() > self._width:
+            return f"The row has {len(line.cells)} field(s), and the table has {self._width} columns."
+        return ""
+
+    def _is_header(self, cells: list[str]) -> bool:
+        """Files that were joined, and reports with pages, repeat it."""
+        if not self._header or self._width == 1 or cells[-1] != self._header[-1]:
+            return False
+        return [cells[0].lstrip("\ufeff").strip('"'), *cells[1:]] == self._header
+
+    def _is_row(self, line: Line) -> bool:
+        filled = line.filled()
+        if self._fault(line) or len(filled) < 2:
+            return False
+        if filled[0].endswith(":") and len(filled) == 2 and NOTE.match(filled[0]):
+            return False
+        return len(filled) > 2 or not self._layout.typed or any(kind_of(cell) != "word" for cell in filled[1:])
+
+    def _starts_notes(self, line: Line, *, after_blank: bool) -> bool:
+        filled = line.filled()
+        if not filled:
+            return False
+        if NOTE.match(filled[0]) and (self._fault(line) or (len(filled) <= 2 and self._width > 1)):
+            return not (len(filled) == 2 and not self._fault(line) and not filled[0].endswith(":"))
+        if len(filled) > 1 or kind_of(filled[0]) != "word" or line.broken or self._width == 1:
+            return False
+        words = len(filled[0].split())
+        misplaced = line.cells.index(filled[0]) in self._layout.typed
+        if self._fault(line):
+            return after_blank or words > 3 or (misplaced and words > 1)
+        return (misplaced and words > 1) or (after_blank and words > 3)
+
+    def _skipped_headers(self, count: int) -> None:
+        self._reading.report.count("repeated headers", count)
+
+    def _total_seen(self) -> None:
+        self._reading.warn("it has a Total row, which was loaded like any other. Leave it out when you add up.")

@@ -1,0 +1,267 @@
+"""CSV and its relatives.
+
+The first and last lines, where titles and notes are, go through the lenient reader. What lies between goes through
+Arrow, a block at a time, and only a block that Arrow refuses or might misread falls back.
+"""
+
+import io
+import re
+from collections.abc import Iterator
+from itertools import chain
+from typing import IO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from pilake.sources.base import Reject, Rows
+from pilake.sources.file import limits
+from pilake.sources.file.arrays import content
+from pilake.sources.file.body import table_parts
+from pilake.sources.file.encoding import utf8_pieces
+from pilake.sources.file.layout import HEAD_LINES, Layout, find_layout
+from pilake.sources.file.lines import NO_DELIMITER, Dialect, Line, detect_dialect
+from pilake.sources.file.reading import Reading
+from pilake.sources.file.typed import SAMPLE_BYTES, typed_rows
+
+BLOCK_BYTES = 4 << 20
+HEAD_BYTES = 1 << 20
+TAIL_BYTES = 32 << 10
+_PROBES, _PROBE_BYTES = 12, 32 << 10
+
+
+def read_delimited(file: IO[bytes], reading: Reading, *, can_seek: bool) -> Iterator[Rows | Reject]:
+    windows = _windows(file) if can_seek and not reading.glance else []
+    text = _Text(utf8_pieces(file, reading), reading)
+    dialect, head = _head(text, reading)
+    layout = find_layout(head, reading)
+    if layout is None:
+        return
+    reading.probes = _probe_rows(windows, dialect, layout)
+    parts = chain(head[layout.start :], _rest(text, dialect, layout))
+    yield from typed_rows(table_parts(parts, layout, reading), layout, reading)
+    if dialect.strays:
+        reading.warn("some quotes follow no rule, and were kept as text. If none is special, set `quote: false`.")
+
+
+class _Text:
+    """UTF-8 in blocks of whole lines."""
+
+    def __init__(self, pieces: Iterator[bytes], reading: Reading) -> None:
+        self._pieces, self._reading = pieces, reading
+        self._buffer = b""
+        self._returned = 0
+        self._exhausted = False
+        self.line = 1
+        self.ended = False
+
+    def take(self, size: int, quote: bytes = b"") -> bytes:
+        """The next block. With `quote`, it ends outside quotes if it can. The last block has the last lines."""
+        size += self._returned
+        while True:
+            self._fill(size + TAIL_BYTES)
+            buffer = self._buffer
+            if self._exhausted and len(buffer) <= self._returned + 2 * TAIL_BYTES:
+                cut = 0
+            else:
+                cut = _line_end(buffer, len(buffer) - TAIL_BYTES)
+            if cut > self._returned or self._exhausted:
+                break
+            if len(buffer) > limits.ROW_BYTES + TAIL_BYTES:
+                raise self._reading.too_long(self.line)
+            size = len(buffer) + BLOCK_BYTES
+        if cut <= self._returned:
+            cut, self.ended = len(buffer), True
+        elif quote:
+            cut = _outside_quotes(buffer, cut, quote, self._returned)
+        self._buffer, self._returned = buffer[cut:], 0
+        if cut > limits.ROW_BYTES and re.search(rb"(?:\A|[\r\n])[^\r\n]{%d}" % limits.ROW_BYTES, buffer):
+            raise self._reading.too_long(self.line)
+        return buffer[:cut]
+
+    def give_back(self, text: str, *, unfinished: bool) -> None:
+        data = text.encode()
+        if unfinished and len(data) > limits.ROW_BYTES:
+            raise self._reading.too_long(self.line)
+        self._buffer = data + self._buffer
+        self._returned = len(data) if unfinished else 0
+        self.ended = self.ended and not data
+
+    def _fill(self, size: int) -> None:
+        pieces, total = [self._buffer], len(self._buffer)
+        while total < size and not self._exhausted:
+            piece = next(self._pieces, None)
+            if piece is None:
+                self._exhausted = True
+                pieces[-1] = pieces[-1].removesuffix(b"\x1a")  # MS-DOS's end of file
+            else:
+                pieces.append(self._without_nul(piece) if b"\0" in piece else piece)
+                total += len(piece)
+        self._buffer = b"".join(pieces)
+
+    def _without_nul(self, piece: bytes) -> bytes:
+        if b"\0" in piece.rstrip(b"\0\r\n"):
+            self._reading.warn("it has NUL characters, which were left out.")
+        return piece.replace(b"\0", b"")
+
+
+def _line_end(data: bytes, before: int) -> int:
+    """The position after the last line end before `before`, or 0."""
+    cut = data.rfind(b"\n", 0, max(0, before)) + 1
+    cut = data.rfind(b"\r", cut, max(0, before)) + 1 or cut
+    return cut + (cut > 0 and data[cut - 1 : cut + 1] == b"\r\n")
+
+
+def _outside_quotes(data: bytes, cut: int, quote: bytes, floor: int) -> int:
+    earlier, count = cut, data.count(quote, 0, cut)
+    for _ in range(1000):
+        if count % 2 == 0:
+            return earlier
+        end, earlier = earlier, _line_end(data, earlier - 2)
+        if earlier <= floor:
+            break
+        count -= data.count(quote, earlier, end)
+    return cut
+
+
+def _head(text: _Text, reading: Reading) -> tuple[Dialect, list[Line]]:
+    settings = reading.settings
+    start = text.take(HEAD_BYTES).decode()
+    if not text.ended and len(start) < HEAD_BYTES / 2:  # a short file: its last lines were held back
+        text.give_back(start, unfinished=True)
+        start = text.take(HEAD_BYTES).decode()
+    if hint := re.match(r'"?sep=([^\w\r\n])"?[,;\t]*(\r\n|\r|\n)', start):
+        settings = settings.model_copy(update={"delimiter": settings.delimiter or hint[1]})
+        start = hint[2] + start[hint.end() :]
+    reading.check_width(max(start.partition("\n")[0].partition("\r")[0].count(mark) for mark in ",;\t|") // 2)
+    dialect = detect_dialect(start, settings)
+    reading.found["delimiter"] = "none" if dialect.delimiter == NO_DELIMITER else dialect.delimiter
+    wanted = HEAD_LINES + (settings.header or 0)
+    lines: list[Line] = []
+    while True:
+        split = dialect.split(start, text.line, final=text.ended, most=wanted - len(lines))
+        lines += split.lines
+        text.line = split.next_number
+        text.give_back(split.rest, unfinished=len(lines) < wanted)
+        if text.ended or len(lines) == wanted or (len(lines) > wanted - HEAD_LINES + 20 and split.rest == ""):
+            return dialect, lines
+        start = text.take(HEAD_BYTES).decode()
+
+
+def _rest(text: _Text, dialect: Dialect, layout: Layout) -> Iterator[Line | pa.Table]:
+    fast = _FastParser(dialect, layout)
+    while not text.ended:
+        block = text.take(BLOCK_BYTES, dialect.quote.encode() if fast.multiline else b"")
+        if not text.ended and (parsed := fast.parse(block)):
+            text.line += parsed[1]
+            yield parsed[0]
+            continue
+        split = dialect.split(block.decode(), text.line, final=text.ended)
+        text.line = split.next_number
+        text.give_back(split.rest, unfinished=True)
+        yield from split.lines
+
+
+class _FastParser:
+    def __init__(self, dialect: Dialect, layout: Layout) -> None:
+        self._dialect, self._layout = dialect, layout
+        self._width = len(layout.names)
+        self.multiline = False
+        self._trusted = False
+        d, q = f"\\x{ord(dialect.delimiter):02x}", dialect.quote or '"'
+        cell = rf"(?:{q}(?:[^{q}]|{q}{q})*{q}|(?:[^{q}{d}\r\n=][^{d}\r\n]*|=(?:[^{q}{d}\r\n][^{d}\r\n]*)?)?)"
+        self._well_formed = rf"\A(?:{cell}[{d}\r\n])*\z"
+
+    def parse(self, block: bytes) -> tuple[pa.Table, int] | None:
+        """The block's rows and how many lines they take, or None if the lenient reader must look."""
+        names = self._layout.names
+        table = self._read(block, names)
+        if table is None and self._layout.needed < self._width:  # such as a header with a trailing delimiter
+            table = self._read(block, names[: self._layout.needed])
+            for name in names[self._layout.needed :] if table is not None else ():
+                table = table.append_column(name, pa.nulls(table.num_rows, pa.string()))
+        if table is None and (table := self._read(block, [*names, "\0"])) is not None:
+            table = table.select(names) if table.column(self._width).null_count == table.num_rows else None
+        if table is None:
+            return None
+        columns = [column.combine_chunks() if column.num_chunks != 1 else column.chunk(0) for column in table.columns]
+        quote, lines = self._dialect.quote.encode(), table.num_rows
+        quoted = bool(quote) and quote in block
+        contents = [content(column) for column in columns]
+        if quoted:
+            broken = any(b"\n" in data or b"\r" in data for data in contents)
+            self.multiline |= broken
+            # Arrow drops a quote that is out of place, and lets one that is not closed swallow the next rows.
+            if broken or not self._trusted or self._dialect.strays or any(quote in data for data in contents):
+                if not pc.match_substring_regex(pa.scalar(block, pa.binary()), self._well_formed).as_py():
+                    return None
+                self._trusted = True
+            if broken:
+                lines = block.count(b"\n") + block.count(b"\r") - block.count(b"\r\n")
+        trimmed = self._trimmed(columns, contents, block, quoted)
+        return None if trimmed is None else (pa.table(trimmed, names), lines)
+
+    def _trimmed(
+        self, columns: list[pa.Array], contents: list[bytes], block: bytes, quoted: bool
+    ) -> list[pa.Array] | None:
+        """Spaces around a cell go unless they are inside quotes, and Arrow does not say which cells had quotes."""
+        if not self._dialect.spaces:
+            return columns
+        padded = [at for at, column in enumerate(columns) if b" " in contents[at] and _is_padded(column)]
+        if padded and quoted:
+            d, q = self._dialect.delimiter.encode(), self._dialect.quote.encode()
+            if block.count(q + d + q) >= len(columns[0]) * (len(columns) - 1) > 0:
+                return columns
+            if q + b" " in block or b" " + q in block:
+                outside = any(pair in block for pair in (b" " + d, d + b" ", b" \r", b" \n", b"\n ", b"\r "))
+                return None if outside or block.startswith(b" ") else columns
+        for at in padded:
+            column = pc.ascii_trim(columns[at], " ")
+            columns[at] = pc.if_else(pc.equal(column, ""), None, column)
+        return columns
+
+    def _read(self, block: bytes, names: list[str]) -> pa.Table | None:
+        try:
+            return csv.read_csv(
+                pa.BufferReader(block),
+                csv.ReadOptions(column_names=names, use_threads=False, block_size=len(block) + 1),
+                csv.ParseOptions(
+                    delimiter=self._dialect.delimiter, quote_char=self._dialect.quote or False, ignore_empty_lines=False
+                ),
+                csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, pa.string()),
+                    null_values=[""],
+                    strings_can_be_null=True,
+                    check_utf8=False,
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+
+
+def _is_padded(texts: pa.Array) -> bool:
+    return bool(pc.any(pc.starts_with(texts, " ")).as_py() or pc.any(pc.ends_with(texts, " ")).as_py())
+
+
+def _windows(file: IO[bytes]) -> list[bytes]:
+    """Stretches from all over a large file. In a sorted one, the first rows say little about the rest."""
+    size = file.seek(0, io.SEEK_END)
+    windows = []
+    if size > SAMPLE_BYTES / 2:
+        for number in range(1, _PROBES + 1):
+            file.seek(max(0, (size - TAIL_BYTES) * number // _PROBES - _PROBE_BYTES))
+            windows.append(file.read(_PROBE_BYTES))
+    file.seek(0)
+    return windows
+
+
+def _probe_rows(windows: list[bytes], dialect: Dialect, layout: Layout) -> list[list[str]]:
+    splitter = Dialect(dialect.delimiter, dialect.quote)
+    rows = []
+    for window in windows:
+        if b"\0" not in window:
+            lines = splitter.split(window.decode("utf-8", "pilake-western")).lines[1:-1]
+            rows += [
+                line.cells for line in lines if len(line.cells) == len(layout.names) and line.cells != layout.header
+            ]
+    return rows

@@ -1,0 +1,164 @@
+"""Delimited text as rows of cells, read leniently and slowly. Well-formed stretches go through Arrow instead."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pilake.pipeline.sources.file import ReadSettings
+from pilake.sources.file.cells import NOTE
+
+NO_DELIMITER = "\x1f"
+_LINE = re.compile(r"([^\r\n]*)(\r\n|\r|\n|\Z)")
+_LINE_END = re.compile(r"\r\n|\r|\n")
+_COMMA_NUMBER = re.compile(r"(R\$\s?)?-?[\d.]*(,\d+)?%?")
+
+
+class Line(NamedTuple):
+    """A row as the file has it. An empty cell is an empty string."""
+
+    number: int
+    cells: list[str]
+    raw: str
+    broken: bool = False  # a quote opens and never closes
+
+    def filled(self) -> list[str]:
+        return [cell for cell in self.cells if cell]
+
+    def extent(self) -> int:
+        """How far the cells with something in them reach."""
+        size = len(self.cells)
+        while size and not self.cells[size - 1]:
+            size -= 1
+        return size
+
+
+@dataclass(frozen=True)
+class Split:
+    lines: list[Line]
+    rest: str  # the start of a row that needs more text
+    next_number: int
+
+
+class Dialect:
+    def __init__(self, delimiter: str, quote: str, *, tidy: bool = True) -> None:
+        self.delimiter, self.quote = delimiter, quote
+        self.spaces = " " if tidy else ""
+        self.strays = 0  # cells with a quote that follows no rule
+        d, q = re.escape(delimiter), quote or '"'
+        pad = " *" if tidy and delimiter != " " else ""
+        end = rf"{pad}(?=[{d}\r\n]|\Z)"
+        inside = rf"[^{q}]*+(?:{q}{q}[^{q}]*+)*+"
+        self._quoted = re.compile(rf"{pad}{q}({inside}){q}{end}")
+        self._unfinished = re.compile(rf"{pad}{q}{inside}\Z")
+        self._escaped = re.compile(rf"{pad}{q}((?:[^{q}\\\r\n]|\\.)*+){q}{end}")
+        self._undoubled = re.compile(rf"{pad}{q}((?:(?!{d}{q}(?![{d}\r\n]))[^\r\n])*?){q}{end}")
+        self._bare = re.compile(rf"[^{d}\r\n]*")
+
+    def split(self, text: str, number: int = 1, *, final: bool = True, most: int | None = None) -> Split:
+        """Unless `final`, the text ends with a line end, and more follows."""
+        lines: list[Line] = []
+        position = 0
+        while position < len(text) and len(lines) != most:
+            match = _LINE.match(text, position)
+            assert match
+            raw = match[1]
+            if self.quote and self.quote in raw:
+                row = self._quoted_row(text, position, final)
+                if row is None:
+                    break
+                cells, end, broken = row
+                raw, match = text[position:end], _LINE.match(text, end)
+                assert match
+                lines.append(Line(number, cells, raw, broken))
+                number += len(_LINE_END.findall(raw))
+            else:
+                cells = [cell.strip(self.spaces) for cell in raw.split(self.delimiter)]
+                lines.append(Line(number, cells, raw))
+            position, number = match.end(), number + 1
+        return Split(lines, text[position:], number)
+
+    def _quoted_row(self, text: str, position: int, final: bool) -> tuple[list[str], int, bool] | None:
+        cells, broken, quote = [], False, self.quote
+        while True:
+            if match := self._quoted.match(text, position):
+                cells.append(match[1].replace(quote * 2, quote))
+            elif not final and self._unfinished.match(text, position):
+                return None
+            elif match := self._escaped.match(text, position):
+                cells.append(re.sub(rf"\\([{quote}\\])", r"\1", match[1]))
+            elif match := self._undoubled.match(text, position):
+                cells.append(match[1])
+                self.strays += 1
+            else:
+                match = self._bare.match(text, position)
+                assert match
+                cell = match[0].strip(self.spaces)
+                if cell.startswith(quote):
+                    self.strays += 1
+                    broken = broken or cell.count(quote) == 1
+                cells.append(cell[2:-1] if _is_text_formula(cell) else cell)
+            position = match.end()
+            if text[position : position + 1] != self.delimiter:
+                return cells, position, broken
+            position += 1
+
+
+def _is_text_formula(cell: str) -> bool:
+    """Exports write ="007" to keep Excel from dropping the zeros."""
+    return len(cell) > 2 and cell.startswith('="') and cell.endswith('"') and cell.count('"') == 2
+
+
+def usual_width(sizes: list[int]) -> int:
+    """The width that accounts for most cells, so that a table outweighs its narrower titles and notes."""
+    counts = Counter(sizes)
+    return max(counts, key=lambda size: (counts[size] - 0.75) * min(size, 50) ** 0.5 + counts[size], default=0)
+
+
+def before_notes(lines: list[Line]) -> list[Line]:
+    """The lines that hold something, up to the notes under the table."""
+    kept: list[Line] = []
+    for line in lines:
+        if filled := line.filled():
+            in_table = len(kept) > 1 and all(above.extent() > 1 and above.cells[0][-1:] != ":" for above in kept[-2:])
+            if in_table and len(filled) == 1 and NOTE.match(filled[0]) and filled[0][0] != "#":
+                break
+            kept.append(line)
+    return kept
+
+
+def detect_dialect(text: str, settings: ReadSettings) -> Dialect:
+    """The delimiter that gives the first lines the most even width."""
+    quote = '"' if settings.quote is None else settings.quote or ""
+    delimiter = settings.delimiter
+    if not delimiter:
+        if isinstance(settings.header, int) and settings.header > 1:
+            text = _LINE_END.split(text, settings.header - 1)[-1]
+        scores = {mark: _evenness(text, Dialect(mark, quote)) for mark in "\t;|," if mark in text}
+        delimiter = max(scores, key=scores.__getitem__) if any(scores.values()) else NO_DELIMITER
+    if settings.quote is None and re.match(rf"'[^'\r\n]*'{re.escape(delimiter)}'", text):
+        quote = "'"
+    return Dialect(delimiter, quote, tidy=settings.tidy)
+
+
+def _evenness(text: str, dialect: Dialect) -> float:
+    lines = [line for line in before_notes(dialect.split(text, most=100).lines) if not line.raw.startswith("# ")]
+    width = usual_width([len(line.cells) for line in lines if len(line.cells) > 1])
+    even = [line for line in lines if len(line.cells) == width]
+    if not even or not any(line.extent() > 1 or dialect.delimiter != "\t" for line in even):
+        return 0
+    if len(lines[0].cells) == 1:
+        # Either a title, or the header of a single column whose values hold the mark now and then.
+        from_first = lines[lines.index(even[0]) :]
+        if len(even) < 2 or sum(len(line.cells) > 1 for line in from_first) < 0.7 * len(from_first):
+            return 0
+    score = max(len(even), 0.8 * sum(len(line.cells) > 1 for line in lines)) - min(dialect.strays / 2, len(even) / 2)
+    if dialect.delimiter == ",":
+        in_numbers = sum(not re.search(r"(?<!\d),(?!\d)|[^\d;\t|\s],|,\D", line.raw) for line in even)
+        if len(lines[0].cells) == 1 and width == 2:
+            if all(_COMMA_NUMBER.fullmatch(line.raw.strip()) for line in lines[1:]):
+                return 0
+            if lines[1] is even[0] and all(", " in line.raw for line in even) and not re.search(r"\d", text):
+                return 0  # Silva, Ana
+        score -= in_numbers * 0.1
+    return float(score)

@@ -1,0 +1,219 @@
+"""Which files a run reads, in each mode, and what it remembers of them."""
+
+import hashlib
+import io
+import json
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from functools import partial
+from typing import IO, Any, cast
+
+import pyarrow as pa
+
+from pilake.errors import ConfigError, DataError
+from pilake.lake.summary import Report
+from pilake.pipeline.sources.file import FileSource, ReadSettings
+from pilake.sources.base import Blob, Checkpoint, Event, Reject, Replaces, Rows, SourceContext, Unchanged
+from pilake.sources.file.choosing import widest
+from pilake.sources.file.formats import DOCUMENTS, read_any
+from pilake.sources.file.reading import Lessons, Reading
+from pilake.sources.locate import Located, locate
+
+SURVEYED_FILES = 24
+
+
+def read(spec: FileSource, context: SourceContext) -> Iterator[Event]:
+    """The events of one run of a `file` source."""
+    files = find_files(spec, context)
+    if not files:
+        message = f"No file matches {spec.path}."
+        if spec.mode != "incremental":
+            raise ConfigError(message, "Paths start at the workspace. For workers, send files with `pilake upload`.")
+        context.report.warn(message)
+        return
+    load = _Load(spec, context)
+    if spec.mode == "overwrite":
+        yield from load.overwrite(files)
+    else:
+        yield from load.add(files)
+
+
+def find_files(spec: FileSource, context: SourceContext) -> list[Located]:
+    """A folder's manuals and pictures are not data, unless the format is raw."""
+    files = locate(spec.path, context.workspace, context.scratch)
+    if spec.format == "raw" or len(files) < 2 or re.search(r"\.\w+$", spec.path):
+        return files
+    data = [file for file in files if not DOCUMENTS.fullmatch(file.name)] or files
+    if len(data) < len(files):
+        context.report.warn(f"{len(files) - len(data)} file(s) in {spec.path} are not data, and were left out.")
+    return data
+
+
+class _Load:
+    def __init__(self, spec: FileSource, context: SourceContext) -> None:
+        self._spec, self._context, self._report = spec, context, context.report
+        self._loaded: dict[str, dict[str, Any]] = dict(context.state.get("files", {}))
+        self._lessons = Lessons(context.stored_types(), dict(context.state.get("conventions", {})))
+        given = spec.model_dump(include=set(ReadSettings.model_fields), exclude_defaults=True)
+        self._settings = hashlib.sha256(json.dumps(given).encode()).hexdigest()[:12]
+        self._done = self._total = 0
+
+    def overwrite(self, files: list[Located]) -> Iterator[Event]:
+        whole = self._context.state.get("mode") == "overwrite" and set(self._loaded) == {file.name for file in files}
+        if whole and all(map(self._is_loaded, files)):
+            self._report.count("unchanged files", len(files))
+            yield Unchanged()
+            return
+        self._loaded = {}
+        self._prepare(files)
+        for file in files:
+            yield from self._read(file)
+        if all(file.size == 0 for file in files) and not any(entry["origins"] for entry in self._loaded.values()):
+            raise DataError(f"{files[0].name} is empty, so the table was left as it is.", "Fetch or copy it again.")
+        yield from self._finish()
+
+    def add(self, files: list[Located]) -> Iterator[Event]:
+        incremental = self._spec.mode == "incremental"
+        before = dict(self._loaded)
+        due = [file for file in files if not ((incremental or self._context.repeated) and self._is_loaded(file))]
+        if len(due) < len(files):
+            self._report.count("unchanged files", len(files) - len(due))
+        if not incremental:
+            self._loaded = {file.name: self._loaded[file.name] for file in files if file.name in self._loaded}
+        self._prepare(due)
+        for file in due:
+            if incremental and file.name in self._loaded:
+                yield from (Replaces(file.name + suffix) for suffix in self._loaded[file.name]["origins"])
+            yield from self._read(file)
+            if incremental:
+                yield Checkpoint(self._state)
+        if due or self._loaded != before:
+            self._mention_copies(due)
+            yield from self._finish()
+
+    def _is_loaded(self, file: Located) -> bool:
+        """By the stamp if it is the same, else by the content. The new stamp then spares the next run."""
+        entry = self._loaded.get(file.name)
+        if not entry or entry["settings"] != self._settings:
+            return False
+        if file.stamp and file.stamp == entry["stamp"]:
+            return True
+        if file.digest() != entry["sha256"]:
+            return False
+        self._loaded[file.name] = {**entry, "stamp": file.stamp}
+        return True
+
+    def _prepare(self, files: list[Located]) -> None:
+        self._total = sum(file.size for file in files)
+        if len(files) > 1 and not self._lessons.types and self._spec.format != "raw":
+            survey(files, self._spec, self._lessons, self._context)
+
+    def _read(self, file: Located) -> Iterator[Event]:
+        origins: set[str] = set()
+        with file.open() as raw:
+            content = _Hashing(raw)
+            try:
+                for event in self._events(file, content):
+                    if isinstance(event, Rows | Reject):
+                        origins.add(str(event.origin).removeprefix(file.name))
+                        self._report.progress(self._done + min(content.hashed, file.size), self._total or None)
+                    yield event
+            except DataError:
+                file.check_unchanged()  # half a file is no reason to give up
+                raise
+            digest = content.digest()
+        file.check_unchanged()
+        if not origins:
+            self._report.warn(f"{file.name} has no rows.")
+        self._done += file.size
+        self._report.count("files")
+        entry = {"stamp": file.stamp, "sha256": digest, "settings": self._settings, "origins": sorted(origins)}
+        self._loaded[file.name] = entry
+
+    def _events(self, file: Located, content: "_Hashing") -> Iterator[Event]:
+        stream = cast(IO[bytes], content)
+        if self._spec.format != "raw":
+            reading = Reading(file.name, self._spec, self._report, self._lessons)
+            yield from read_any(stream, reading, self._context.scratch, file.filename)
+            return
+        # A copy, so that what is stored under a hash is what was hashed.
+        copy = self._context.scratch / "blob"
+        with copy.open("wb") as target:
+            shutil.copyfileobj(stream, target, 1 << 20)
+        digest = content.digest()
+        suffix = re.search(r"\.[A-Za-z0-9]{1,10}$", file.filename or file.name)
+        name = digest + (suffix[0].lower() if suffix else "")
+        yield Blob(name, partial(copy.open, "rb"))
+        row = {"path": [file.name], "size": [content.hashed], "sha256": [digest], "file": [f"_files/{name}"]}
+        yield Rows(pa.table(row), file.name)
+
+    def _mention_copies(self, due: list[Located]) -> None:
+        first: dict[str, str] = {}
+        fresh = {file.name for file in due}
+        for name, entry in self._loaded.items() if self._spec.format != "raw" else ():
+            original = first.setdefault(entry["sha256"], name)
+            if original != name and name in fresh and entry["origins"]:
+                self._report.warn(f"{name} has the same content as {original}, and both were loaded.")
+
+    def _finish(self) -> Iterator[Event]:
+        if self._lessons.records:
+            yield from self._lessons.records.finish()
+        yield Checkpoint(self._state)
+
+    def _state(self) -> dict[str, Any]:
+        return {"mode": self._spec.mode, "files": dict(self._loaded), "conventions": dict(self._lessons.conventions)}
+
+
+def survey(files: list[Located], settings: ReadSettings, lessons: Lessons, context: SourceContext) -> None:
+    """Look at the start of several files before types are fixed, as the first may be too small to tell."""
+    step = -(-len(files) // SURVEYED_FILES)
+    for file in files[::-step][::-1]:
+        reading = Reading(file.name, settings, Report(context.name), glance=True)
+        with (
+            suppress(DataError),
+            file.open() as raw,
+            closing(read_any(raw, reading, context.scratch, file.filename)) as events,
+        ):
+            rows = next((event for event in events if isinstance(event, Rows)), None)
+            if reading.found.get("format") == "parquet":
+                return
+            for column in rows.data.schema if rows else ():
+                if column.name not in reading.unsure:
+                    lessons.hints[column.name] = widest(column.type, lessons.hints.get(column.name, column.type))
+        for name, convention in reading.lessons.conventions.items():
+            proven = {key: value for key, value in convention.items() if (name, key) not in reading.assumed}
+            lessons.conventions[name] = {**proven, **lessons.conventions.get(name, {})}
+
+
+class _Hashing(io.RawIOBase):
+    """A seekable file that hashes its bytes as they are first read in order, which saves a second pass."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._hash = hashlib.sha256()
+        self.hashed = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        return self._file.seek(offset, whence)
+
+    def read(self, size: int = -1) -> bytes:
+        start = self._file.tell()
+        data = self._file.read(size)
+        if start <= self.hashed < start + len(data):
+            self._hash.update(memoryview(data)[self.hashed - start :])
+            self.hashed = start + len(data)
+        return data
+
+    def digest(self) -> str:
+        self._file.seek(self.hashed)
+        while self.read(1 << 20):
+            pass
+        return self._hash.hexdigest()

@@ -1,0 +1,185 @@
+"""One sheet of an xlsx workbook, as lines of text that then go the way of a CSV file's."""
+
+import re
+import warnings
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from functools import lru_cache
+from itertools import chain, islice
+from typing import IO, Any
+
+import openpyxl
+from openpyxl.utils.escape import unescape
+from openpyxl.utils.exceptions import InvalidFileException
+
+from pilake.errors import ConfigError
+from pilake.sources.base import Reject, Rows
+from pilake.sources.file import limits
+from pilake.sources.file.body import table_parts
+from pilake.sources.file.encoding import composed
+from pilake.sources.file.layout import HEAD_LINES, find_layout
+from pilake.sources.file.lines import Line
+from pilake.sources.file.reading import NATIVE, Reading
+from pilake.sources.file.typed import typed_rows
+
+_UNCOMPUTED = re.compile(rb"</f>(<v ?/>|<v></v>)?</c>")
+_DAMAGED = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    InvalidFileException,
+    SyntaxError,
+    LookupError,
+    ValueError,
+    TypeError,
+)
+
+
+def read_workbook(file: IO[bytes], reading: Reading) -> Iterator[Rows | Reject]:
+    archive = zipfile.ZipFile(file)
+    for member in archive.infolist():
+        if (
+            "/worksheets/" not in member.filename
+            and member.filename.endswith(".xml")
+            and "pivotCache" not in member.filename
+        ):
+            if member.file_size > limits.WORKBOOK_TEXT_BYTES:
+                raise reading.refuse(
+                    f"its texts take more than the limit of {limits.WORKBOOK_TEXT_BYTES // limits.MIB} MiB.",
+                    "Save the sheet as CSV.",
+                )
+    with _explained(reading):
+        book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
+    with closing(book):
+        sheet = _choose_sheet(book, reading)
+        reading.found["sheet"] = sheet.title
+        lines = _lines(sheet, reading)
+        head = list(islice(lines, HEAD_LINES + (reading.settings.header or 0)))
+        width = max((line.extent() for line in head), default=0)
+        head = [_widened(line, width) for line in head]
+        if layout := find_layout(head, reading):
+            parts = chain(head[layout.start :], (_widened(line, width) for line in lines))
+            yield from typed_rows(table_parts(parts, layout, reading), layout, reading)
+        if _has_uncomputed_formulas(archive, sheet._worksheet_path):
+            reading.warn("some formulas have no saved result, and are empty. Open it in a spreadsheet and save it.")
+
+
+@contextmanager
+def _explained(reading: Reading) -> Iterator[None]:
+    try:
+        with warnings.catch_warnings():  # about styles and extensions, which are not read
+            warnings.simplefilter("ignore")
+            yield
+    except _DAMAGED as error:
+        raise reading.refuse(
+            f"the workbook is damaged ({type(error).__name__}).", "Open it in a spreadsheet, and save it again as xlsx."
+        ) from None
+
+
+def _choose_sheet(book: Any, reading: Reading) -> Any:
+    wanted, sheets = reading.settings.sheet, book.worksheets
+    if not sheets:
+        raise reading.refuse(
+            "the workbook has no sheet with cells.", "Open it in a spreadsheet, and save it again as xlsx."
+        )
+    if wanted is not None:
+        named = [sheet for sheet in sheets if sheet.title == str(wanted)]
+        named += [sheet for sheet in sheets if sheet.title.strip().casefold() == str(wanted).strip().casefold()]
+        if named or (isinstance(wanted, int) and 1 <= wanted <= len(sheets)):
+            return named[0] if named else sheets[int(wanted) - 1]
+        raise ConfigError(f"{reading.name} has no sheet '{wanted}'.", f"Set `sheet` to one of {_titles(sheets)}.")
+    sheets = [sheet for sheet in sheets if sheet.sheet_state == "visible"] or sheets
+    if len(sheets) == 1:
+        return sheets[0]
+    filled = [[len(line.filled()) for line in islice(_lines(sheet, reading), 50)] for sheet in sheets]
+    used = [sheet for sheet, counts in zip(sheets, filled, strict=True) if any(counts)]
+    tables = [sheet for sheet, counts in zip(sheets, filled, strict=True) if sum(count > 1 for count in counts) > 1]
+    chosen, *others = tables or used or sheets[:1]
+    if others:
+        reading.warn(f"sheet '{chosen.title}' was read, and not {_titles(others)}. Set `sheet` to choose.")
+    return chosen
+
+
+def _titles(sheets: list[Any]) -> str:
+    return ", ".join(f"'{sheet.title}'" for sheet in sheets)
+
+
+def _lines(sheet: Any, reading: Reading) -> Iterator[Line]:
+    sheet.reset_dimensions()  # many programs write a wrong size, which would cut the table short
+    rows = enumerate(sheet.iter_rows(), 1)
+    tidy, blank = reading.settings.tidy, False
+    while True:
+        lines = []
+        with _explained(reading):
+            batch = list(islice(rows, 50))
+            for number, row in batch:
+                cells = ["" if cell.value is None else _text(cell, tidy) for cell in row]
+                if any(cells) or not blank:
+                    lines.append(Line(number, cells, "\t".join(cells).replace(NATIVE, "")))
+                blank = not any(cells)
+        if not batch:
+            return
+        yield from lines
+
+
+def _widened(line: Line, width: int) -> Line:
+    cells = line.cells[: line.extent()]
+    return line._replace(cells=cells + [""] * (width - len(cells)))
+
+
+def _text(cell: Any, tidy: bool) -> str:
+    value = cell.value
+    if isinstance(value, str):
+        value = (unescape(value) if "_x0" in value else value).replace("\0", "")
+        return composed(value).strip(" ") if tidy else value
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int | float):
+        return _number(value, cell.number_format)
+    if isinstance(value, datetime):
+        timed = value.time() != time() or "h" in cell.number_format.lower()
+        return value.isoformat(" ") if timed else value.date().isoformat()
+    if isinstance(value, timedelta):
+        minutes, seconds = divmod(round(abs(value.total_seconds())), 60)
+        return f"{'-' if value.days < 0 else ''}{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
+    return value.isoformat() if isinstance(value, date | time) else str(value)
+
+
+def _number(value: int | float, number_format: str) -> str:
+    exact = Decimal(repr(value))
+    if not exact.is_finite() or abs(exact.adjusted()) > 30 or value != int(value):
+        return (
+            NATIVE + (f"{exact:f}" if abs(exact.adjusted()) <= 30 else repr(value))
+            if exact.is_finite()
+            else repr(value)
+        )
+    digits = str(int(exact))
+    mask = _mask(number_format)
+    if mask and value >= 0 and len(digits) <= mask.count("0"):
+        padded = iter(digits.zfill(mask.count("0")))
+        return "".join(next(padded) if sign == "0" else sign for sign in mask)
+    return digits
+
+
+@lru_cache(maxsize=256)
+def _mask(number_format: str) -> str:
+    """A format such as 00000-000, with which Excel shows the zeros that it has dropped from a CEP or a CPF."""
+    if re.fullmatch(r'00(0|\\[-./]|"[-./]"|-)*', number_format):
+        return re.sub(r'[\\"]', "", number_format)
+    return ""
+
+
+def _has_uncomputed_formulas(archive: zipfile.ZipFile, path: str) -> bool:
+    """A program that writes formulas does not work them out, and the reader sees only empty cells."""
+    with archive.open(path) as xml:
+        while piece := xml.read(1 << 20):
+            if any(
+                b't="str"' not in piece[piece.rfind(b"<c ", 0, at.start()) : at.start()]
+                for at in _UNCOMPUTED.finditer(piece)
+            ):
+                return True
+    return False
