@@ -10,9 +10,9 @@ from typing import Any
 
 import pyarrow as pa
 
+from pilake.lake.types import TIMESTAMP
 from pilake.sources.jsontext import PLAIN, as_text, plain, to_json
 
-TIMESTAMP = pa.timestamp("us", "UTC")
 # Room for rates as well as money, while the product of two such columns still has 20 digits before the point.
 DEFAULT_SCALE = 9
 
@@ -93,7 +93,7 @@ def _number_types(values: list[Any], kinds: set[type]) -> list[pa.DataType]:
         return [pa.int64(), pa.decimal128(38, 0)]
     if Decimal not in kinds:
         return [pa.float64(), pa.decimal128(38, DEFAULT_SCALE)]
-    scale = max((_scale(value) for value in values if type(value) is Decimal and value.is_finite()), default=0)
+    scale = max((scale_of(value) for value in values if type(value) is Decimal and value.is_finite()), default=0)
     exact = pa.decimal128(38, min(scale, 38))
     if scale <= DEFAULT_SCALE:
         return [pa.decimal128(38, DEFAULT_SCALE), exact, pa.float64()]
@@ -101,7 +101,8 @@ def _number_types(values: list[Any], kinds: set[type]) -> list[pa.DataType]:
     return [pa.float64(), exact]
 
 
-def _scale(number: Decimal) -> int:
+def scale_of(number: Decimal) -> int:
+    """The places after the point, without trailing zeros."""
     _, digits, exponent = number.as_tuple()
     if digits[-1]:
         return max(0, -int(exponent))
@@ -162,7 +163,7 @@ def _decimal(whole: int, scale: int, value: Any) -> Decimal:
     text = str(number)
     if "E" not in text and len(text.partition(".")[2]) <= scale:
         return number
-    if _scale(number) > scale:
+    if scale_of(number) > scale:
         raise ValueError
     return Decimal(f"{number:.{scale}f}")
 

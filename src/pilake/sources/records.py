@@ -11,7 +11,10 @@ from typing import Any
 
 import pyarrow as pa
 
+from pilake.errors import DataError
 from pilake.lake.names import plain_name
+from pilake.lake.types import fit as cast_exactly
+from pilake.lake.types import storable
 from pilake.sources.base import Rows
 from pilake.sources.fitting import choose, fit, made_plain
 from pilake.sources.jsontext import to_json
@@ -25,7 +28,8 @@ class Records:
     def __init__(self, stored: Mapping[str, pa.DataType], hints: Mapping[str, pa.DataType] | None = None) -> None:
         self._known = {**(hints or {}), **stored}
         # A respelt field goes to the column that is already there, so it needs that column's type.
-        self._respelt = {plain_name(name): kind for name, kind in self._known.items() if plain_name(name)}
+        self._spellings = {plain_name(name): name for name in self._known if plain_name(name)}
+        self._present: set[str] = set()
         self._fields: dict[str, pa.DataType | None] = {}
         self._room = MAX_FIELDS - len(self._known)
 
@@ -34,6 +38,7 @@ class Records:
         if set(map(type, records)) - {dict}:
             records = [record if isinstance(record, dict) else {"value": record} for record in records]
         present = dict.fromkeys(chain.from_iterable(records))
+        self._present.update(present)
         rescued: dict[int, dict[str, Any]] = defaultdict(dict)
         if surplus := {name for name in present if not self._admit(name)}:
             for position, record in enumerate(records):
@@ -47,29 +52,50 @@ class Records:
                     columns[name] = column
             elif kind is not None:
                 columns[name] = pa.nulls(len(records), kind)
-        data = pa.table(columns) if columns else pa.table({"": pa.nulls(len(records))}).select([])
-        return Rows(data, origin, rescued_column(rescued, len(records)))
+        return _as_rows(columns, len(records), origin, rescued)
 
-    def columns(self, values: Mapping[str, list[Any]], origin: str | pa.Array | None = None) -> Rows:
-        """As `rows`, for a batch that is already in columns."""
+    def columns(
+        self,
+        values: Mapping[str, Sequence[Any] | pa.Array],
+        origin: str,
+        *,
+        preferred: Mapping[str, pa.DataType] | None = None,
+        aside: Mapping[str, list[Any]] | None = None,
+    ) -> Rows:
+        """As `rows`, for a batch that is already in columns.
+
+        A new column takes its `preferred` type if this batch fits it. The values of `aside` are rescued as they are.
+        """
         rescued: dict[int, dict[str, Any]] = defaultdict(dict)
+        self._present.update(values)
+        for name, column in (aside or {}).items():
+            for position, value in enumerate(column):
+                if value is not None:
+                    rescued[position][name] = value
         columns = {}
-        for name, column in values.items():
-            self._fields.setdefault(name, self._type_of(name))
-            if (fitted := self._column(name, column, rescued)) is not None:
+        for name, given in values.items():
+            if name not in self._fields:
+                self._fields[name] = self._type_of(name)
+            fitted = self._arrow(name, given) if isinstance(given, pa.Array) else None
+            if fitted is None:
+                listed = given.to_pylist() if isinstance(given, pa.Array) else list(given)
+                fitted = self._column(name, listed, rescued, (preferred or {}).get(name))
+            if fitted is not None:
                 columns[name] = fitted
-        count = len(next(iter(values.values())))
-        data = pa.table(columns) if columns else pa.table({"": pa.nulls(count)}).select([])
-        return Rows(data, origin, rescued_column(rescued, count))
+        return _as_rows(columns, len(next(iter(values.values()))), origin, rescued)
 
     def finish(self) -> Iterator[Rows]:
         """Makes text columns of the fields that never had a value, so that queries can name them."""
         if None in self._fields.values():
-            self._fields = {name: kind or pa.string() for name, kind in self._fields.items()}
+            self._fields = {name: pa.string() if kind is None else kind for name, kind in self._fields.items()}
             yield Rows(pa.schema(self._fields.items()).empty_table())
 
     def _type_of(self, name: str) -> pa.DataType | None:
-        return self._known.get(name) or self._respelt.get(plain_name(name))
+        if name in self._known:
+            return self._known[name]
+        # `id` beside `_id` is another field, not another spelling.
+        spelling = self._spellings.get(plain_name(name))
+        return None if spelling is None or spelling in self._present else self._known[spelling]
 
     def _admit(self, name: str) -> bool:
         if name not in self._fields:
@@ -80,21 +106,50 @@ class Records:
             self._fields[name] = self._type_of(name)
         return True
 
-    def _column(self, name: str, values: list[Any], rescued: dict[int, dict[str, Any]]) -> pa.Array | None:
+    def _arrow(self, name: str, column: pa.Array) -> pa.Array | None:
+        known = self._fields[name]
+        kind = self._fields[name] = storable(column.type) if known is None else known
+        try:
+            return cast_exactly(column, kind, name)
+        except DataError:
+            return None
+
+    def _column(
+        self, name: str, values: list[Any], rescued: dict[int, dict[str, Any]], preferred: pa.DataType | None = None
+    ) -> pa.Array | None:
         values, kinds = made_plain(values)
         kind = self._fields[name]
         if kind is None:
-            if not kinds:
+            if preferred is not None and not fit(values, kinds, preferred)[1]:
+                kind = preferred
+            elif kinds:
+                kind = choose(values, kinds)
+            else:
                 return None
-            kind = self._fields[name] = choose(values, kinds)
+            self._fields[name] = kind
         column, misfits = fit(values, kinds, kind)
         for position in misfits:
             rescued[position][name] = values[position]
         return column
 
 
-def rescued_column(rescued: Mapping[int, dict[str, Any]], count: int) -> pa.Array | None:
-    """`Rows.rescued` from the values that did not fit, by row and then by name."""
+def _as_rows(
+    columns: dict[str, pa.Array], count: int, origin: str | pa.Array | None, rescued: dict[int, dict[str, Any]]
+) -> Rows:
+    data = pa.table(columns) if columns else pa.table({"": pa.nulls(count)}).select([])
     if not rescued:
-        return None
-    return pa.array([to_json(rescued[row]) if row in rescued else None for row in range(count)], pa.string())
+        return Rows(data, origin)
+    texts = [to_json(rescued[row]) if row in rescued else None for row in range(count)]
+    return Rows(data, origin, pa.array(texts, pa.string()))
+
+
+def at_path(value: Any, path: str, default: Any = None) -> Any:
+    """What `data.items` or `data.-1.id` names in a record. A field whose own name has dots is found too."""
+    if isinstance(value, dict) and path in value:
+        return value[path]
+    step, dot, rest = path.partition(".")
+    if isinstance(value, dict) and step in value:
+        return at_path(value[step], rest, default)
+    if isinstance(value, list) and step.removeprefix("-").isdecimal() and -len(value) <= int(step) < len(value):
+        return at_path(value[int(step)], rest, default) if dot else value[int(step)]
+    return default

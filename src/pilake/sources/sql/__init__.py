@@ -1,0 +1,80 @@
+"""`source: sql`: a table or a query in a relational database."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from pilake.connections import Connection
+from pilake.errors import ConfigError
+from pilake.lake.names import plain_name
+from pilake.pipeline.sources.sql import SqlSource
+from pilake.sources.base import Checkpoint, Event, SourceContext
+from pilake.sources.cursor import Cursor
+from pilake.sources.records import Records
+from pilake.sources.sql.database import Column, Database, Scan
+
+__all__ = ["Database", "open_database", "read"]
+
+
+@contextmanager
+def open_database(connection: Connection, root: Path | None = None) -> Iterator[Database]:
+    """A session for reading. A SQLite file's relative path starts at `root`."""
+    database: Database
+    if connection.type in ("postgres", "postgresql"):
+        from pilake.sources.sql.postgres import Postgres
+
+        database = Postgres(connection)
+    else:
+        from pilake.sources.sql.dialects import connect
+
+        database = connect(connection, root or Path.cwd())
+    with closing(database):
+        yield database
+
+
+def read(spec: SqlSource, context: SourceContext) -> Iterator[Event]:
+    origin = f"{spec.connection}/{spec.table or 'query'}"
+    with open_database(context.workspace.connection(spec.connection), context.workspace.root) as database:
+        scan = database.scan_of(table=spec.table, query=spec.query)
+        records = Records(context.stored_types(), scan.hints())
+        if spec.mode == "incremental":
+            yield from _increment(database, scan, records, origin, spec, context)
+            return
+        for batch in database.batches(scan):
+            yield batch.rows(records, origin)
+        yield from records.finish()
+        yield Checkpoint({})
+
+
+def _increment(
+    database: Database, scan: Scan, records: Records, origin: str, spec: SqlSource, context: SourceContext
+) -> Iterator[Event]:
+    cursor = Cursor(spec, context)
+    position, placed = database.position(_find(scan, spec.cursor or ""))
+    where, params = placed, {}
+    if cursor.start is not None:
+        where, params = f"{placed} AND {position} >= :start", {"start": _just_before(cursor.start)}
+    for batch in database.batches(scan, where, params, position):
+        yield from cursor.add(batch.rows(records, origin), batch.ordering(spec.cursor or ""))
+    for batch in database.batches(scan, database.unplaced(_find(scan, spec.cursor or ""))):
+        yield cursor.add_blank(batch.rows(records, origin))
+    yield from records.finish()
+    yield cursor.finish()
+
+
+def _find(scan: Scan, name: str) -> Column:
+    found = [column for column in scan.columns if column.name == name]
+    found = found or [column for column in scan.columns if plain_name(column.name) == plain_name(name)]
+    if not found:
+        names = ", ".join(column.name for column in scan.columns)
+        raise ConfigError(f"There is no column '{name}' to be the cursor.", f"The columns are: {names}.")
+    return found[0]
+
+
+def _just_before(start: Any) -> Any:
+    """Drivers round the times and floats that they send. Reading from too early costs nothing: the cursor is exact."""
+    if isinstance(start, datetime) and start.year > 1:
+        return start - timedelta(milliseconds=10)
+    return start - abs(start) * 1e-5 if isinstance(start, float) else start
