@@ -138,7 +138,8 @@ def test_conflicting_duplicates_and_null_keys_stop_and_the_corrected_load_succee
 def test_new_columns_are_added_without_false_versions(story):
     story.declare(SELLER, **HYBRID)
     story.load((1, "north", "1", "1"), (2, "south", "2", "2"))
-    sql = "SELECT id, area, phone, hired, CASE WHEN id = 1 THEN 'gold' END AS tier, 'm' AS mail, 'f' AS firsts FROM bronze.src"
+    sql = "SELECT id, area, phone, hired, CASE WHEN id = 1 THEN 'gold' END AS tier"
+    sql += ", 'm' AS mail, 'f' AS firsts FROM bronze.src"
     story.declare(SELLER, sql, **{**HYBRID, "track": ["area", "tier"], "ignore": ["hired", "firsts"]})
     story.load((1, "north", "1", "1"), (2, "south", "2", "2"))
     assert story.rows("id, _version, tier, mail, firsts") == [

@@ -2,6 +2,7 @@
 
 import csv
 import random
+import re
 import tempfile
 from contextlib import contextmanager
 from datetime import UTC, date, datetime
@@ -165,7 +166,7 @@ def test_adventureworks_replayed_in_order_and_shuffled_gives_one_dimension(tmp_p
             if seed:
                 random.Random(seed).shuffle(lines[name])
             else:
-                lines[name].sort(key=lambda line, at=columns.split().index("starts"): line.split("\t")[at])
+                lines[name].sort(key=lambda line: re.search(r"\d{4}-\d\d-\d\d", line)[0])
         pipeline["silver"]["seller"] = {
             "sql": BOTH,
             "write": "history",

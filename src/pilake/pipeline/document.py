@@ -10,6 +10,7 @@ import yaml
 MAX_BYTES = 2 << 20
 MAX_DEPTH = 50
 MAX_VALUES = 200_000
+_TOO_DEEP = f"Blocks are nested more than {MAX_DEPTH} deep."
 
 Location = tuple[str | int, ...]
 
@@ -61,7 +62,8 @@ def read_document(path: Path) -> Document:
             document.data = loader.construct_document(root)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
-        raise UnreadableError(line + 1, f"This is not valid YAML: {error.problem}. {_advice(text, line)}") from None
+        invalid = f"This is not valid YAML: {error.problem}. {_advice(text, line)}"
+        raise UnreadableError(line + 1, _TOO_DEEP if "nesting depth" in invalid else invalid) from None
     except (yaml.YAMLError, ValueError) as error:
         raise UnreadableError(1, f"This is not valid YAML: {str(error).splitlines()[0]}.") from None
     return document
@@ -78,9 +80,7 @@ def _limit_depth(text: str) -> None:
     for event in yaml.parse(text, _Loader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         if depth > MAX_DEPTH:
-            raise UnreadableError(
-                getattr(event.start_mark, "line", 0) + 1, f"Blocks are nested more than {MAX_DEPTH} deep."
-            )
+            raise UnreadableError(getattr(event.start_mark, "line", 0) + 1, _TOO_DEEP)
 
 
 def _index(node: yaml.Node, at: Location, document: Document) -> None:
@@ -99,6 +99,9 @@ def _index(node: yaml.Node, at: Location, document: Document) -> None:
                 key.tag = "tag:yaml.org,2002:str"  # a column called `no` or `2024` is still a name
                 if (*at, name) in document.lines:
                     document.repeats.append((key.start_mark.line + 1, name))
+                    document.lines = {
+                        where: line for where, line in document.lines.items() if where[: len(at) + 1] != (*at, name)
+                    }
             document.lines[*at, name] = key.start_mark.line + 1
             _index(value, (*at, name), document)
     elif isinstance(node, yaml.ScalarNode) and node.style == "|":

@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PYTEST_ARGS ?=
+
+.PHONY: demo ui test quick lint bench
+
+demo: .venv/.base
+	$(BIN)/pilake run shop --airflow
+	@echo
+	$(BIN)/pilake sql "SELECT * FROM gold.revenue"
+	@echo
+	@echo "To see this run in Airflow's web UI: make ui"
+
+ui: .venv/.base
+	$(BIN)/pilake ui
+
+# The two halves run side by side. Tests fetch the servers that they need.
+test: .venv/.dev
+	$(BIN)/python -m tests.lanes $(PYTEST_ARGS)
+
+quick: .venv/.dev
+	$(BIN)/pytest -q -m "not (server or spark or docker or slow)" $(PYTEST_ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.dev
+	$(BIN)/python -m benchmarks.bronze
+
+$(BIN)/uv:
+	$(PYTHON) -c "import sys; sys.version_info >= (3, 11) or sys.exit('Pilake needs Python 3.11 or later: make PYTHON=python3.11')"
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet -c constraints.txt uv
+
+.venv/.base: pyproject.toml constraints.txt | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --native-tls --python $(BIN)/python -c constraints.txt -e .
+	touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --native-tls --python $(BIN)/python -c constraints.txt -e ".[dev]"
+	touch .venv/.base $@

@@ -1,0 +1,37 @@
+"""Pilake installed outside the checkout."""
+
+import subprocess
+import sys
+
+import pytest
+
+from pilake.cli.template import template_files
+from tests.support.tools import ROOT
+
+pytestmark = pytest.mark.slow
+UV = [sys.executable, "-m", "uv", "--quiet", "--native-tls"]
+
+
+def run(*command, cwd):
+    done = subprocess.run([*map(str, command)], cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_init_and_run_work_from_the_wheel_and_from_a_git_url(tmp_path):
+    run(*UV, "build", "--out-dir", tmp_path / "dist", ROOT, cwd=tmp_path)  # the wheel is built from the source archive
+    run(*UV, "venv", "--python", sys.executable, "env", cwd=tmp_path)
+    pilake = tmp_path / "env/bin/pilake"
+    for name, source in (("wheel", next(tmp_path.glob("dist/*.whl"))), ("git", f"git+{ROOT.as_uri()}")):
+        install = ["pip", "install", "--python", "env", "-c", ROOT / "constraints.txt", "--reinstall-package", "pilake"]
+        run(*UV, *install, source, cwd=tmp_path)
+        run(pilake, "init", name, cwd=tmp_path)
+        workspace = tmp_path / name
+        run(pilake, "check", cwd=workspace)
+        run(pilake, "run", "shop", cwd=workspace)
+        assert (
+            run(pilake, "sql", "SELECT sum(orders) AS n FROM gold.revenue", "--format", "csv", cwd=workspace)
+            == "n\n59\n"
+        )
+        assert not (workspace / "src").exists()
+    assert [path for path in template_files(examples=True) if not (tmp_path / "wheel" / path).exists()] == []
