@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from pilake.errors import ConfigError, DataError
 from pilake.pipeline.sources.cursor import CursorSpec
-from pilake.sources.base import Checkpoint, Rows, SourceContext
+from pilake.sources.base import Checkpoint, Replaces, Rows, SourceContext
 from pilake.sources.digests import Seen, digest_rows, pack
 from pilake.sources.positions import behind, decode, encode, family, horizon
 
@@ -63,6 +63,11 @@ class Cursor:
         self._blank: list[array[int]] = []
         self._names: set[str] = set()
         self._new = 0
+
+    def begin(self, origin: str) -> Iterator[Replaces]:
+        """A first load reads everything, so it takes the place of what another mode has loaded."""
+        if "cursor" not in self._saved and self._context.schema is not None:
+            yield Replaces(origin)
 
     def add(self, rows: Rows, positions: pa.Array) -> Iterator[Rows | Checkpoint]:
         """A batch in the order of `positions`, of which none is NULL."""

@@ -21,6 +21,24 @@ _MOMENT = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6}0*)?)?(Z|[+-
 _MISFIT = (ValueError, TypeError, ArithmeticError, pa.ArrowException)
 
 
+def declared_types(columns: dict[str, str]) -> dict[str, pa.DataType]:
+    """The types that `columns:` names in a pipeline file."""
+    named = {
+        "text": pa.string(),
+        "integer": pa.int64(),
+        "decimal": pa.decimal128(38, DEFAULT_SCALE),
+        "float": pa.float64(),
+        "boolean": pa.bool_(),
+        "date": pa.date32(),
+        "timestamp": TIMESTAMP,
+    }
+    return {
+        name: named[kind] if kind in named else pa.decimal128(*map(int, re.findall(r"\d+", kind)))
+        for name, kind in columns.items()
+        if kind != "auto"
+    }
+
+
 def made_plain(values: list[Any]) -> tuple[list[Any], set[type]]:
     """The values as built-in ones, and the kinds among them other than None."""
     kinds = set(map(type, values)) - {type(None)}

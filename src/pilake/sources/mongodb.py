@@ -23,7 +23,7 @@ from pilake.errors import ConfigError, DataError, PilakeError, TransientError
 from pilake.pipeline.sources.mongodb import MongodbSource
 from pilake.sources.base import Checkpoint, Event, Rows, SourceContext
 from pilake.sources.cursor import Cursor
-from pilake.sources.fitting import as_moment, choose, fit, made_plain
+from pilake.sources.fitting import as_moment, choose, declared_types, fit, made_plain
 from pilake.sources.records import Records, at_path
 
 BATCH_DOCUMENTS = 10_000  # the server also ends a batch at 16 MiB
@@ -76,7 +76,8 @@ def read(spec: MongodbSource, context: SourceContext) -> Iterator[Event]:
     database = spec.database or connection.schema
     if not database:
         raise ConfigError(f"Connection '{connection.id}' names no database.", "Add `database:` to the source.")
-    origin, records = f"{spec.connection}/{database}.{spec.collection}", Records(context.stored_types())
+    origin = f"{spec.connection}/{database}.{spec.collection}"
+    records = Records(context.stored_types(), declared_types(spec.columns))
     with open_client(connection) as client:
         names = client[database].list_collection_names(authorizedCollections=True, nameOnly=True)
         if spec.collection not in names:  # it would read as empty
@@ -99,6 +100,7 @@ def _increment(
 ) -> Iterator[Event]:
     cursor, name, wanted = Cursor(spec, context), spec.cursor or "", _filter(spec)
     fields = spec.fields or None
+    yield from cursor.begin(origin)
     # With no cursor in sight, a document that gains one during this load is left for the next.
     others = {"$and": [{"$nor": [{name: limits} for limits in _RANGES.values()]}, wanted]}
     if kind := cursor.notes.get("kind") or _usual_kind(collection, wanted, name):

@@ -52,13 +52,15 @@ def _increment(
     database: Database, scan: Scan, records: Records, origin: str, spec: SqlSource, context: SourceContext
 ) -> Iterator[Event]:
     cursor = Cursor(spec, context)
-    position, placed = database.position(_find(scan, spec.cursor or ""))
+    column = _find(scan, spec.cursor or "")
+    position, placed = database.position(column)
+    yield from cursor.begin(origin)
     where, params = placed, {}
     if cursor.start is not None:
         where, params = f"{placed} AND {position} >= :start", {"start": _just_before(cursor.start)}
     for batch in database.batches(scan, where, params, position):
-        yield from cursor.add(batch.rows(records, origin), batch.ordering(spec.cursor or ""))
-    for batch in database.batches(scan, database.unplaced(_find(scan, spec.cursor or ""))):
+        yield from cursor.add(batch.rows(records, origin), batch.ordering(column.name))
+    for batch in database.batches(scan, database.unplaced(column)):
         yield cursor.add_blank(batch.rows(records, origin))
     yield from records.finish()
     yield cursor.finish()

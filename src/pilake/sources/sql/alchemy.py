@@ -81,7 +81,8 @@ class AlchemyDatabase(Database):
         self, scan: Scan, where: str = "", params: Mapping[str, Any] | None = None, position: str = ""
     ) -> Iterator[Batch]:
         values = [self._value(column) for column in scan.columns]
-        sql = f"SELECT {', '.join([*values, f'{position} AS pilake_position'] if position else values)} FROM {scan.source}"
+        selected = [*values, f"{position} AS pilake_position"] if position else values
+        sql = f"SELECT {', '.join(selected)} FROM {scan.source}"
         sql += (f" WHERE {where}" if where else "") + (f" ORDER BY {position}" if position else "")
         if scan.query and not where and values == [column.sql for column in scan.columns]:
             sql = scan.query  # some servers drop a subquery's ORDER BY

@@ -1,0 +1,84 @@
+"""`source: http`: the records of an API, or a file behind a login."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+
+from pilake.pipeline.sources.http import HttpSource
+from pilake.sources.base import Checkpoint, Event, Reject, Rows, SourceContext
+from pilake.sources.fitting import declared_types
+from pilake.sources.http.client import Client, Request, shown, with_params
+from pilake.sources.http.increment import Increment
+from pilake.sources.http.pages import Page, Pager
+from pilake.sources.records import Records
+
+# Small pages are gathered, because the first batch chooses the types.
+BATCH_BYTES = 4 << 20
+BATCH_PAGES = 100
+
+Batch = tuple[Rows | Reject, list[Any] | None]  # rows, and the records behind them
+
+
+def read(spec: HttpSource, context: SourceContext) -> Iterator[Event]:
+    connection = context.workspace.connection(spec.connection) if spec.connection else None
+    increment = Increment(spec, context) if spec.mode == "incremental" else None
+    notes = increment.cursor.notes if increment else dict(context.state.get("notes", {}))
+    params: dict[str, Any] = dict(spec.params)
+    if increment and spec.since and (since := increment.since()) is not None:
+        params[spec.since] = since
+    with closing(Client(spec, connection, context.scratch)) as client:
+        origin = shown(client.url)
+        pages = Pager(spec, client, context.report).pages(
+            Request(with_params(client.url, params), spec.body, spec.method)
+        )
+        if increment:
+            yield from increment.cursor.begin(origin)
+        for event, records in _batches(pages, spec, context, origin, notes):
+            if increment and isinstance(event, Rows):
+                yield from increment.add(event, records)
+            else:
+                yield event
+    yield increment.finish() if increment else Checkpoint({"notes": notes} if notes else {})
+
+
+def _batches(
+    pages: Iterator[Page], spec: HttpSource, context: SourceContext, origin: str, notes: dict[str, Any]
+) -> Iterator[Batch]:
+    stored = context.stored_types()
+    records = Records(stored, declared_types(spec.columns))
+    waiting: list[Any] = []
+    size = count = 0
+    for page in pages:
+        if page.records is None:
+            yield from _file(page, spec, context, origin, stored, notes.setdefault("file", {}))
+            continue
+        waiting += page.records
+        size, count = size + page.reply.file.stat().st_size, count + 1
+        if size >= BATCH_BYTES or count >= BATCH_PAGES:
+            yield records.rows(waiting, origin), waiting
+            waiting, size, count = [], 0, 0
+    yield records.rows(waiting, origin), waiting
+    for rows in records.finish():
+        yield rows, []
+
+
+def _file(
+    page: Page,
+    spec: HttpSource,
+    context: SourceContext,
+    origin: str,
+    stored: dict[str, pa.DataType],
+    memory: dict[str, Any],
+) -> Iterator[Batch]:
+    from pilake.sources.file import read_file
+
+    if not page.reply.measured:
+        context.report.warn(f"{origin} does not state its length, so a download that was cut may pass for a whole one.")
+    for event in read_file(page.reply.file, spec, name=origin, report=context.report, stored=stored, memory=memory):
+        if isinstance(event, Rows):
+            stored |= {column.name: column.type for column in event.data.schema if column.name not in stored}
+            event = replace(event, origin=origin)
+        yield event, None
