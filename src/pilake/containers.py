@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import requests
+from docker.api import APIClient
+from docker.client import DockerClient
 from docker.errors import APIError, DockerException, NotFound
 
-import docker
 from pilake.errors import ConfigError, PilakeError, TransientError
 
 log = logging.getLogger("pilake")
@@ -21,9 +22,9 @@ BUILT_FROM = "pilake.built-from"
 GUEST_OF = "pilake.guest-of"  # a container with this label is removed when the Compose project that it names stops
 
 
-def local_docker() -> docker.APIClient:
+def local_docker() -> APIClient:
     try:
-        return docker.from_env(timeout=180).api
+        return DockerClient.from_env(timeout=180).api
     except DockerException as error:
         raise TransientError(
             f"Docker does not answer: {error}.", "Start Docker, and check that this user may use it (`docker ps`)."
@@ -51,7 +52,7 @@ class Image:
     args: dict[str, str] = field(default_factory=dict)
 
 
-def provide_image(client: docker.APIClient, image: Image) -> bool:
+def provide_image(client: APIClient, image: Image) -> bool:
     """Pull the image if it is missing, or build it if its source has changed. Says whether it did either."""
     with docker_errors(f"get the image {image.name}"):
         found = _inspect(client, image.name)
@@ -77,14 +78,14 @@ def provide_image(client: docker.APIClient, image: Image) -> bool:
         return True
 
 
-def _inspect(client: docker.APIClient, name: str) -> dict[str, Any] | None:
+def _inspect(client: APIClient, name: str) -> dict[str, Any] | None:
     try:
         return client.inspect_image(name)
     except NotFound:
         return None
 
 
-def _digest(client: docker.APIClient, image: Image, context: Path) -> str:
+def _digest(client: APIClient, image: Image, context: Path) -> str:
     base = _inspect(client, image.args["BASE"]) if image.args.get("BASE") else None
     digest = hashlib.sha256(json.dumps([image.dockerfile, image.target, image.args, base and base["Id"]]).encode())
     for path in sorted(context.rglob("*")):

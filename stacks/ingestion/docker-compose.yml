@@ -35,7 +35,8 @@ services:
     working_dir: /opt/express/node_modules/mongo-express
     command: [node, app.js]
     environment:
-      ME_CONFIG_MONGODB_URL: mongodb://pilake:${STAGING_PASSWORD:?}@mongodb:27017/?directConnection=true&serverSelectionTimeoutMS=300000
+      # Naming the replica set makes it wait until MongoDB has elected itself, so both can start at once.
+      ME_CONFIG_MONGODB_URL: mongodb://pilake:${STAGING_PASSWORD:?}@mongodb:27017/?replicaSet=staging&serverSelectionTimeoutMS=300000
       ME_CONFIG_MONGODB_ENABLE_ADMIN: "true"
       ME_CONFIG_BASICAUTH_USERNAME: pilake
       ME_CONFIG_BASICAUTH_PASSWORD: ${MONGO_EXPRESS_PASSWORD:?}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import permutations
 from pathlib import Path
 from typing import Any
 
@@ -77,16 +78,18 @@ def add_stack_tasks(users: Mapping[str, Sequence[BaseOperator]], **arguments: An
     for name, tasks in users.items():
         starts[name] = StartStackOperator(stack=name, **arguments)
         stops[name] = StopStackOperator(stack=name, **arguments).as_teardown(setups=starts[name])
-        starts[name].set_upstream(list(set().union(*parents[name])))
         starts[name].set_downstream(list(tasks))
         stops[name].set_upstream(list(tasks))
-        if any(group != parents[name][0] for group in parents[name]):
-            starts[name].trigger_rule = TriggerRule.ALL_DONE  # one failed input must not hold back the other tables
 
-    for later, start in starts.items():
-        for earlier, stop in stops.items():
-            fed = any(before[task] & ids[earlier] for task in users[later])
-            if fed and start.task_id not in stop.get_flat_relative_ids(upstream=True):
-                start.set_upstream(stop)
-                if not all(before[task] & ids[earlier] for task in firsts[later]):
-                    start.trigger_rule = TriggerRule.ALL_DONE
+    def delay(name: str, until: Any, *, needed_by_all: bool) -> None:
+        if starts[name].task_id not in until.get_flat_relative_ids(upstream=True):  # stacks can feed each other
+            starts[name].set_upstream(until)
+            if not needed_by_all:  # one failed input must not hold back the tables that do not read it
+                starts[name].trigger_rule = TriggerRule.ALL_DONE
+
+    for name in users:
+        for parent in sorted(set().union(*parents[name]), key=lambda task: task.task_id):
+            delay(name, parent, needed_by_all=all(parent in group for group in parents[name]))
+    for name, earlier in permutations(users, 2):
+        if any(before[task] & ids[earlier] for task in users[name]):
+            delay(name, stops[earlier], needed_by_all=all(before[task] & ids[earlier] for task in firsts[name]))

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from docker.api import APIClient
 from docker.errors import APIError, DockerException
 
-import docker
 from pilake.connections import Connection
 from pilake.containers import GUEST_OF, Image, docker_errors, local_docker, provide_image
 from pilake.errors import PilakeError, TransientError
@@ -119,7 +119,7 @@ class Scraper:
         return container["Id"]
 
 
-def _lines(client: docker.APIClient, container: str) -> Iterator[str]:
+def _lines(client: APIClient, container: str) -> Iterator[str]:
     stream, rest = client.logs(container, stream=True, follow=True), b""
     try:
         for chunk in stream:

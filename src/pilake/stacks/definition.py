@@ -121,9 +121,9 @@ def _read(workspace: Workspace, path: Path, project: str, given: Mapping[str, st
     built = {name: spec.get("image") or f"{project}-{name}" for name, spec in services.items() if "build" in spec}
     content = _portable(raw, built)
 
-    source = yaml.serialize(yaml.compose(raw, yaml.SafeLoader))  # without its comments
-    values = {name: value for name in sorted(names_in(source + content)) if (value := workspace.setting(name))}
-    values.update({name: value for name, value in given.items() if name in names_in(source + content)})
+    source = yaml.serialize(_nodes(raw))  # without its comments
+    named = {name: given.get(name) or workspace.setting(name) for name in sorted(names_in(source + content))}
+    values = {name: text for name, text in named.items() if text}
     generated = [options["secrets"]] if isinstance(options.get("secrets"), str) else options.get("secrets") or []
     for name in generated:
         values.setdefault(name, workspace.setting(name) or generated_secret(state_folder(workspace), name))
@@ -219,16 +219,20 @@ def _portable(raw: bytes, built: dict[str, str]) -> str:
 
     It is edited as nodes, because loading it would turn `22:22` into a number and `no` into false.
     """
-    root = yaml.compose(raw, yaml.SafeLoader)
+    root = _nodes(raw)
     top = _entries(root)
     for name, service in _entries(top["services"]).items():
         if name in built:
             _entries(service)
             service.value = [pair for pair in service.value if pair[0].value not in ("build", "image")]
-            service.value += yaml.compose(yaml.safe_dump({"image": built[name]}), yaml.SafeLoader).value
+            service.value += _nodes(yaml.safe_dump({"image": built[name]})).value
     if "networks" not in top:
-        root.value += yaml.compose(SHARED_NETWORK, yaml.SafeLoader).value
+        root.value += _nodes(SHARED_NETWORK).value
     return yaml.serialize(root, allow_unicode=True, width=1 << 20)
+
+
+def _nodes(text: str | bytes) -> Any:
+    return yaml.compose(text, yaml.SafeLoader)
 
 
 def _entries(mapping: yaml.MappingNode) -> dict[str, Any]:

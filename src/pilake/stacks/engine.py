@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from docker.api import APIClient
 from docker.errors import APIError, NotFound
 
-import docker
 from pilake.containers import GUEST_OF, docker_errors
 from pilake.errors import ConfigError, TransientError
 from pilake.stacks.definition import Stack
@@ -29,7 +29,7 @@ def name_of(container: Container) -> str:
 
 
 class Engine:
-    def __init__(self, client: docker.APIClient) -> None:
+    def __init__(self, client: APIClient) -> None:
         self.client = client
 
     def containers(self, stack: Stack) -> list[Container]:

@@ -109,6 +109,10 @@ class Leases:
 
         return self._shared(everywhere) or []
 
+    def tell(self, worker: str, message: str) -> None:
+        """Send a word to another worker's sweeper, if it is listening."""
+        self._shared(lambda: self.redis.publish(ledger_key(worker), message))
+
     def _transact(self, worker: str, apply: Callable[[bytes | None], tuple[str, T]]) -> tuple[str, T]:
         def attempt(pipe: Any) -> tuple[str, T]:
             shared = pipe.get(ledger_key(worker))

@@ -4,6 +4,7 @@ import hashlib
 import logging
 import re
 from functools import cached_property
+from pathlib import Path
 
 from filelock import FileLock
 
@@ -47,7 +48,10 @@ class Machine:
             return self.engine.client.info()["MemTotal"] * 3 // 4
 
     def stack(self, name: str) -> Stack:
-        return load_stack(self.workspace, name, f"{self.prefix}-{name}", {"PILAKE_NETWORK": self.network})
+        given = {"PILAKE_NETWORK": self.network}
+        if "://" not in (lake := self.workspace.lake_url):
+            given["PILAKE_LAKE_FOLDER"] = lake
+        return load_stack(self.workspace, name, f"{self.prefix}-{name}", given)
 
     def outline(self, name: str) -> Stack:
         """Enough to find a stack's containers, even if its file is broken or gone."""
@@ -70,6 +74,8 @@ class Machine:
     def start(self, stack: Stack) -> None:
         for image in stack.images:
             provide_image(self.engine.client, image)
+        if lake := stack.variables.get("PILAKE_LAKE_FOLDER"):
+            Path(lake).mkdir(parents=True, exist_ok=True)  # or Docker would make it, as root
         # Older engines let two networks have one name if they are made at the same moment.
         with FileLock(self.folder / "network.lock"):
             self.engine.provide_network(self.network)

@@ -20,6 +20,7 @@ from pilake.workspace import Workspace
 
 log = logging.getLogger("pilake")
 REMOTE_STOP_SECONDS = 180
+PUBLISH = "publish"
 
 
 class Stacks:
@@ -94,6 +95,12 @@ class Stacks:
         self.leases.update(lambda ledger: ledger.release_people(name))
         self.adopt()
         self.sweep()
+
+    def ask_others_to_publish(self, names: Sequence[str]) -> None:
+        """Have `pilake publish` run on each other worker where one of these stacks is up."""
+        for worker, ledger in self.leases.others().items():
+            if set(names) & set(ledger.up):
+                self.leases.tell(worker, PUBLISH)
 
     def adopt(self) -> None:
         """Take charge of stacks that the ledger does not know, such as one started in Portainer's own pages."""

@@ -6,8 +6,8 @@ from http.cookiejar import DefaultCookiePolicy
 from typing import Any
 
 import requests
+from docker.api import APIClient
 
-import docker
 from pilake.errors import ConfigError, PilakeError, TransientError
 
 DOCKER_ENVIRONMENTS = (1, 2, 4)  # a socket, an agent, an edge agent
@@ -134,11 +134,11 @@ class PortainerApi:
         found = self.call("GET", "/endpoints")
         return {item["Name"]: item["Id"] for item in found if item["Type"] in DOCKER_ENVIRONMENTS}
 
-    def docker(self, environment: int) -> docker.APIClient:
+    def docker(self, environment: int) -> APIClient:
         """The environment's Docker API, through Portainer."""
         path = f"/endpoints/{environment}/docker"
         version = self.call("GET", f"{path}/version")["ApiVersion"]
-        client = self._configure(docker.APIClient("http://127.0.0.1:1", version=version, timeout=180))
+        client = self._configure(APIClient("http://127.0.0.1:1", version=version, timeout=180))
         client.base_url = f"{self.url}/api{path}"  # the constructor refuses an address with no port
         client.headers["X-API-Key"] = self.api_key
         return client

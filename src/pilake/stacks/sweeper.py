@@ -2,6 +2,8 @@
 
 import logging
 import signal
+import subprocess
+import sys
 import time
 from contextlib import suppress
 from typing import Any
@@ -10,8 +12,8 @@ from filelock import FileLock, Timeout
 
 from pilake.errors import PilakeError
 from pilake.stacks.leases import ledger_key
-from pilake.stacks.ledger import Ledger
-from pilake.stacks.manager import Stacks
+from pilake.stacks.ledger import Ledger, Needs
+from pilake.stacks.manager import PUBLISH, Stacks
 
 log = logging.getLogger("pilake")
 EVERY = 2
@@ -25,11 +27,15 @@ class Sweeper:
         self._next_adoption = 0.0
         self._last_error = ""
         self._subscription: Any = None
+        self._publish_due = False
+        self._publishing: subprocess.Popen[bytes] | None = None
+        self._reported: Needs | None = None
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "stopping", True))
 
     def run_forever(self) -> None:
         while not self.stopping:
             self.sweep()
+            self._publish_if_due()
             self._pause()
         self.stacks.leases.update(_keep_only_tasks)  # nobody will be here to see the other leases expire
         self.sweep()
@@ -57,10 +63,26 @@ class Sweeper:
                 self._next_adoption = time.monotonic() + ADOPT_EVERY
                 self.stacks.adopt()
             self.stacks.sweep()
+            # self._report()
         except PilakeError as error:
             if str(error) != self._last_error:
                 log.warning("%s", error)
             self._last_error = str(error)
+
+    def _report(self) -> None:
+        """Leave word in the lake for the Lake page. It is done here so that no task waits for it."""
+        if (held := self.stacks.leases.read().held()) != self._reported:
+            from pilake.lake.workers import leave_worker_summary
+
+            machine = self.stacks.machine
+            leave_worker_summary(machine.workspace, stacks=held, budget=machine.budget)
+            self._reported = held
+
+    def _publish_if_due(self) -> None:
+        busy = self._publishing is not None and self._publishing.poll() is None
+        if self._publish_due and not busy:
+            self._publish_due = False
+            self._publishing = subprocess.Popen([sys.executable, "-m", "pilake", PUBLISH], stdin=subprocess.DEVNULL)
 
     def _pause(self) -> None:
         """Sleep, unless another worker says that it has ended a lease here."""
@@ -73,7 +95,8 @@ class Sweeper:
                     subscription = leases.redis.pubsub()
                     subscription.subscribe(ledger_key(leases.worker))
                     self._subscription = subscription
-                self._subscription.get_message(timeout=EVERY)
+                message = self._subscription.get_message(timeout=EVERY)
+                self._publish_due |= bool(message) and message["data"] == PUBLISH.encode()
                 return
         time.sleep(EVERY)
 
