@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST_ARGS ?=
 
+# Without cached bytecode, every process would compile Airflow again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo ui test quick lint bench
 
 demo: .venv/.base

@@ -20,7 +20,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-SERVERS = {"minio", "postgres", "redis", "mongodb"}
+SERVERS = {"minio", "postgres", "redis", "mongodb", "mariadb"}
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -8,6 +8,13 @@ _PUBLIC = {
     "table_asset": "operators",
     "pipeline_dags": "dags",
     "raise_mistakes": "dags",
+    "upkeep_dag": "upkeep",
+    "StartStackOperator": "stacks",
+    "StopStackOperator": "stacks",
+    "using_stacks": "stacks",
+    "PortainerHook": "portainer",
+    "PortainerStartOperator": "portainer",
+    "PortainerStopOperator": "portainer",
 }
 __all__ = list(_PUBLIC)
 

@@ -13,13 +13,14 @@ _ALWAYS = (
     "dags/pilake_errors.py",
     "dags/pilake_upkeep.py",
     "plugins",
-    "stacks",
+    "scrapers/template",
+    *(f"stacks/{name}" for name in ("ingestion", "spark", "analytics", "dremio")),
     "docker",
     "constraints.txt",
     "docker-compose.master.yml",
     "docker-compose.worker.yml",
 )
-_EXAMPLES = ("dags", "spark_jobs", "scrapers", "examples")
+_EXAMPLES = ("dags", "spark_jobs", "scrapers", "stacks", "examples")
 
 
 def template_root() -> Path:

@@ -129,7 +129,7 @@ class _Pruning:
                 checkpoint(self._lake, oldest, tombstones=bool(self._retention))
             if self._newest and self._retention and self._may_be_pending(unneeded):
                 self._fence()
-            self._writer._confirm()
+            self._writer.confirm()
             self._lake.store.delete([entry.key for entry in expired])
             self._lake.store.delete([entry.key for entry in unneeded])
         return expired + unneeded

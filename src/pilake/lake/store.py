@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import obstore
 from obstore import exceptions as failures
@@ -18,6 +18,9 @@ from obstore.store import S3Store
 from pilake.connections import S3Settings
 from pilake.errors import ConfigError, PilakeError, TransientError
 from pilake.workspace import Workspace
+
+if TYPE_CHECKING:
+    from minio import Minio
 
 PART_BYTES = 8 << 20
 
@@ -198,6 +201,25 @@ class BucketStore:
 
     def delete_folder(self, prefix: str) -> None:
         self.delete([entry.key for entry in self.entries(prefix)])
+        # Spark marks an empty folder with a key that ends in a slash, which obstore cannot name.
+        for marker in [entry.key for entry in self.entries(prefix) if not entry.size]:
+            with suppress(Exception):  # an empty marker that stays does no harm
+                self.minio().remove_object(self.bucket, f"{self.prefix}/{marker}/".lstrip("/"))
+
+    def minio(self) -> "Minio":
+        """A client for the few S3 calls that obstore lacks."""
+        from minio import Minio
+        from urllib3 import PoolManager
+
+        scheme, _, host = (self.s3.endpoint or "https://s3.amazonaws.com").partition("://")
+        return Minio(
+            endpoint=host,
+            access_key=self.s3.access_key,
+            secret_key=self.s3.secret_key,
+            region=self.s3.region,
+            secure=scheme == "https",
+            http_client=PoolManager(ca_certs=self.s3.ca_file or None, timeout=60, retries=3),
+        )
 
     def delta_options(self) -> dict[str, str]:
         options = {

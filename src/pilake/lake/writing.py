@@ -29,7 +29,7 @@ class TableWriter:
         self.lake = lake
         self.table = table
         self.scratch = scratch
-        self._confirm = confirm
+        self.confirm = confirm
         self._streams: list[ParquetFiles] = []
         self._sides: dict[str, Snapshot | None] = {}
         self.base = lake.stored(table)
@@ -89,14 +89,14 @@ class TableWriter:
         state = replace(
             earlier.state, last_id=now.last_id, last_sk=now.last_sk, run_id="", void=earlier.state.void + undone
         )
-        self._confirm()
+        self.confirm()
         self.base = restore(self.lake, self.base, earlier.version, state)
         self._sides.clear()
         for table in {*now.sides, *state.sides}:
             self.snapshot(table)
 
     def _commit(self, table: str, base: Snapshot | None, change: Change, state: State) -> Snapshot:
-        self._confirm()
+        self.confirm()
         return commit(self.lake, table, base, change, state)
 
     def _settle(self, table: str) -> Snapshot | None:
@@ -104,7 +104,7 @@ class TableWriter:
         if stored is None or stored.state.load_id == self.state.sides.get(table, 0):
             return stored
         if right := self.lake.side(table, self.base) if self.base else None:
-            self._confirm()
+            self.confirm()
             return restore(self.lake, stored, right.version, right.state)
         emptied = Change(schema=stored.schema, overwrite=True, note={"operation": "undo an unfinished load"})
         return self._commit(table, stored, emptied, State(parent=self.table))

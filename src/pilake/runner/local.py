@@ -12,7 +12,7 @@ from pilake.errors import PilakeError
 from pilake.lake.summary import Report
 from pilake.pipeline.steps import Step
 from pilake.runner.context import Run
-from pilake.runner.stacks import with_stacks
+from pilake.runner.stacks import stacks_in_turn
 from pilake.runner.step import run_step
 from pilake.workspace import Workspace
 
@@ -35,16 +35,17 @@ def run_identity(workspace: Workspace, pipeline: str) -> Iterator[str]:
 def run_steps(run: Run, steps: list[Step], reports: dict[str, Report]) -> dict[str, PilakeError | None]:
     """Run steps in order, filling their reports. Gives each failed step's error, and None for those it held back."""
     failed: dict[str, PilakeError | None] = {}
-    for step in steps:
-        if any(table in failed for table in step.upstream):
-            failed[step.table] = None
-            continue
-        report = reports.setdefault(step.table, Report(step.table))
-        report.progress(0)
-        try:
-            with with_stacks(run, step) as ready:
-                run_step(ready, step, report)
-        except PilakeError as error:
-            failed[step.table] = error
-        report.progress(1, 1)
+    with stacks_in_turn(run) as with_stacks:
+        for step in steps:
+            if any(table in failed for table in step.upstream):
+                failed[step.table] = None
+                continue
+            report = reports.setdefault(step.table, Report(step.table))
+            report.progress(0)
+            try:
+                with with_stacks(step) as ready:
+                    run_step(ready, step, report)
+            except PilakeError as error:
+                failed[step.table] = error
+            report.progress(1, 1)
     return failed

@@ -78,6 +78,7 @@ def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 8080) -> None:
 def _run_here(run: "Run", steps: "list[Step]") -> int:
     from pilake.runner.local import run_steps
 
+    _keep_pandas_out()
     reports = {step.table: Report(step.table) for step in steps}
     with progress_bars(reports.values()):
         failed = run_steps(run, steps, reports)
@@ -113,3 +114,15 @@ def _run_in_airflow(workspace: Workspace, name: str, steps: "list[Step]", allow_
             print(f"Error: {error}", file=sys.stderr)
         print(f"Airflow's log is {embedded.log}.", file=sys.stderr)
         raise typer.Exit(1)
+
+
+def _keep_pandas_out() -> None:
+    """Arrow imports pandas, if it can, on its first array: half a second and 50 MiB that a run has no use for."""
+    import pyarrow as pa
+
+    if "pandas" not in sys.modules:
+        sys.modules["pandas"] = None  # type: ignore[assignment]
+        try:
+            pa.array([1])
+        finally:
+            del sys.modules["pandas"]

@@ -1,6 +1,7 @@
 """The catalogue, versions, and the ways back from a mistake."""
 
 import json
+import re
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -93,7 +94,8 @@ def state(
         progress = (
             stored.source if table.startswith("bronze.") else {name: seen["load"] for name, seen in stored.seen.items()}
         )
-        print(json.dumps({"load_id": stored.load_id, "state": progress}, indent=2, ensure_ascii=False))
+        text = json.dumps({"load_id": stored.load_id, "state": progress}, indent=2, ensure_ascii=False)
+        print(re.sub(r'"([\w+/=-]{60})[\w+/=-]{200,}"', r'"\1..."', text))  # a source may remember megabytes of digests
         return
     if not table.startswith("bronze."):
         raise ConfigError("Only a bronze table's state can be reset.", f"Use `pilake rebuild {table}`.")

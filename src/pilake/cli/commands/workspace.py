@@ -38,11 +38,13 @@ def init(
 def check() -> None:
     """Validate every pipeline without moving data."""
     from pilake.pipeline.plan import load_plan
+    from pilake.runner.stacks import stack_mistakes
 
-    plan = load_plan(Workspace.find())
-    for problem in plan.problems:
+    workspace = Workspace.find()
+    plan, in_stacks = load_plan(workspace), stack_mistakes(workspace)
+    for problem in (*plan.problems, *in_stacks):
         print(problem)
-    if mistakes := sum(not problem.warning for problem in plan.problems):
+    if mistakes := len(in_stacks) + sum(not problem.warning for problem in plan.problems):
         print(f"{mistakes} mistake(s).")
         raise typer.Exit(2)
     print(f"{len(plan.files)} pipeline(s) and {len(plan.steps)} table(s): no mistakes.")
