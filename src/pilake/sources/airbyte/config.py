@@ -34,7 +34,8 @@ class Config:
 
     def hide(self, *secrets: str) -> None:
         for secret in filter(None, secrets):
-            self._secrets |= {secret, quote(secret, safe=""), quote_plus(secret), json.dumps(secret)[1:-1]}
+            escaped = json.dumps(secret)[1:-1]
+            self._secrets |= {secret, quote(secret, safe=""), quote_plus(secret), escaped, json.dumps(escaped)[1:-1]}
             self._secrets |= {repr(secret)[1:-1], *(line for line in secret.splitlines() if len(line) >= 16)}
 
     def redact(self, text: str) -> str:

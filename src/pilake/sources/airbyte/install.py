@@ -5,6 +5,7 @@ import logging
 import os
 import platform
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -40,6 +41,7 @@ def _installed(folder: Path) -> Path | None:
 
 def _build(folder: Path, requirement: str) -> Path:
     log.info("Installing %s in %s", requirement, folder)
+    shutil.rmtree(folder, ignore_errors=True)
     new_environment = ["venv", "--clear", "--no-project", "--relocatable", str(folder), "--python"]
     add = ["pip", "install", "--python", str(folder), requirement]
     _uv(requirement, *new_environment, sys.executable)
@@ -84,6 +86,6 @@ def _uv(requirement: str, *arguments: str) -> None:
 
 
 def _run_uv(*arguments: str) -> subprocess.CompletedProcess[str]:
-    env = {"UV_NATIVE_TLS": "1", **os.environ, "UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1"}
+    env = {"UV_NATIVE_TLS": "1", "UV_SYSTEM_CERTS": "1", **os.environ, "UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1"}
     command = [sys.executable, "-m", "uv", *arguments]
     return subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8")

@@ -1,36 +1,22 @@
 """Documents in files and zip archives, on disk or on S3."""
 
-import errno
 import hashlib
-import lzma
-import shutil
-import tempfile
 import zipfile
-import zlib
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
-from typing import IO, Any
+from typing import Any
 
 from pilake.errors import ConfigError
 from pilake.pipeline.sources.nfe import NfeSource
 from pilake.sources.base import SourceContext
 from pilake.sources.locate import Located, locate
-from pilake.sources.nfe.feed import KEPT_OF_OVERSIZED, Entry
+from pilake.sources.nfe.archives import DAMAGE, SUFFIXES, ZIP, limited, members, problem_of
+from pilake.sources.nfe.feed import Entry
 from pilake.sources.nfe.parser import Document
-from pilake.sources.nfe.plain import MAX_BYTES, TOO_LARGE
+from pilake.sources.nfe.plain import MAX_BYTES
 
-# Archives that cannot be opened are listed too, so that they are rejected and not overlooked.
-SUFFIXES = (".xml", ".xml.gz", ".zip", ".rar", ".7z")
-MAX_NESTING = 4
-MAX_INNER_ARCHIVE = 4 << 30
-_ZIP, _OTHER_ARCHIVES = (b"PK\3\4", b"PK\5\6"), (b"Rar!", b"7z\xbc\xaf")
-_DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError, OverflowError, RuntimeError, OSError)
-_NOT_XML = b"<other/>"  # stands for a member that is counted without being read, such as a PDF
 _AHEAD = 16
-
-Member = tuple[str, Callable[[], tuple[bytes, str]]]  # its name, and a function that gives its bytes and problem
 
 
 class Files:
@@ -59,10 +45,10 @@ class Files:
     def entries(self) -> Generator[Entry, None, None]:
         position = 0
         for file, data in self._fetched():
-            if data.startswith(_ZIP):
+            if data.startswith(ZIP):
                 yield from self._archive(file, data, position)
             else:
-                problem = TOO_LARGE if file.size > MAX_BYTES else _archive_problem(data)
+                problem = problem_of(data, file.size)
                 yield self._single(file, Document(file.name, "", data, problem), position + file.size)
             position += file.size
 
@@ -97,7 +83,7 @@ class Files:
         with file.open() as content:
             try:
                 archive = zipfile.ZipFile(content)
-            except _DAMAGE:
+            except DAMAGE:
                 yield self._single(file, Document(file.name, "", start, "a damaged zip archive"), position + file.size)
                 return
             digest = _short(
@@ -110,42 +96,15 @@ class Files:
             if not (earlier and same and len(earlier) == 2):
                 skipped = earlier[2] if earlier and same else 0
                 step = file.size / max(len(archive.infolist()), 1)
-                for done, (name, read) in enumerate(self._members(archive, "", 1), 1):
+                for done, (name, read) in enumerate(members(archive, self._scratch), 1):
                     if done > skipped:
                         document = Document(file.name, name, *read())
-                        if document.problem:
-                            file.check_unchanged()  # it may only look damaged because it is being copied over
+                        if document.problem or done % 200 == 0:
+                            file.check_unchanged()  # one that is being copied over would look damaged
                         mark = (file.name, [file.stamp, digest, done])
                         yield Entry(document, mark, position + min(done * step, file.size))
+        file.check_unchanged()
         yield Entry(None, (file.name, [file.stamp, digest]), position + file.size)
-
-    def _members(self, archive: zipfile.ZipFile, folder: str, depth: int) -> Iterator[Member]:
-        for item in archive.infolist():
-            name = item.filename.replace("\\", "/")
-            if not name or name.endswith("/") or name.startswith("__MACOSX/") or "/._" in f"/{name}":
-                continue
-            if name.lower().endswith(".zip"):
-                yield from self._inner(archive, item, folder + name, depth)
-            else:
-                yield folder + name, partial(_read_member, archive, item)
-
-    def _inner(self, outer: zipfile.ZipFile, item: zipfile.ZipInfo, name: str, depth: int) -> Iterator[Member]:
-        if depth == MAX_NESTING or item.file_size > MAX_INNER_ARCHIVE:
-            yield (
-                name,
-                lambda: (b"", f"archives may be nested {MAX_NESTING} deep, and {MAX_INNER_ARCHIVE >> 30} GiB each"),
-            )
-            return
-        with tempfile.TemporaryFile(dir=self._scratch) as copy:
-            try:
-                with outer.open(item) as content:
-                    shutil.copyfileobj(content, copy)
-                archive = zipfile.ZipFile(copy)
-            except _DAMAGE as error:
-                problem = _member_problem(item, error)
-                yield name, lambda: (b"", problem)
-            else:
-                yield from self._members(archive, f"{name}/", depth + 1)
 
 
 def _is_done(file: Located, earlier: list[Any] | None) -> bool:
@@ -153,42 +112,8 @@ def _is_done(file: Located, earlier: list[Any] | None) -> bool:
 
 
 def _start_of(file: Located) -> bytes:
-    """A document whole, or the first bytes of an archive or of a file that is too large."""
     with file.open() as content:
-        return _limited(content, file.size)
-
-
-def _limited(content: IO[bytes], size: int) -> bytes:
-    data = content.read(KEPT_OF_OVERSIZED)
-    if len(data) < KEPT_OF_OVERSIZED or size > MAX_BYTES or data.startswith(_ZIP + _OTHER_ARCHIVES):
-        return data
-    return data + content.read(MAX_BYTES)
-
-
-def _read_member(archive: zipfile.ZipFile, item: zipfile.ZipInfo) -> tuple[bytes, str]:
-    try:
-        with archive.open(item) as content:
-            if item.filename.lower().endswith(SUFFIXES):
-                data = _limited(content, item.file_size)
-            elif (data := content.read(64)).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<?xml"):  # under another name
-                data += _limited(content, item.file_size)
-            else:
-                return _NOT_XML, ""
-    except _DAMAGE as error:
-        return b"", _member_problem(item, error)
-    return data, TOO_LARGE if item.file_size > MAX_BYTES else _archive_problem(data)
-
-
-def _member_problem(item: zipfile.ZipInfo, error: Exception) -> str:
-    if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):  # the disk's fault, not the archive's
-        raise error
-    if item.flag_bits & 1:
-        return "protected by a password"
-    return "compressed by an unsupported method" if isinstance(error, NotImplementedError) else "damaged in the archive"
-
-
-def _archive_problem(data: bytes) -> str:
-    return "a RAR or 7z archive; unpack it, or save it as zip" if data.startswith(_OTHER_ARCHIVES) else ""
+        return limited(content, file.size)
 
 
 def _short(data: bytes) -> str:

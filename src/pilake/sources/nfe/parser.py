@@ -5,6 +5,7 @@ import json
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from pilake.sources.nfe import doubts
 from pilake.sources.nfe.events import merged_events
 from pilake.sources.nfe.frames import Frame, all_paths
 from pilake.sources.nfe.layout import ROOTS, Layout
-from pilake.sources.nfe.plain import Unreadable, inflated, plain_xml
+from pilake.sources.nfe.plain import GZIP, Unreadable, inflated, plain_xml
 from pilake.sources.nfe.tree import MAX_DEPTH, Indexes, Paths, Tree
 
 READ, LOADED, REJECTED, OTHER = "documents read", "documents loaded", "documents rejected", "documents not an invoice"
@@ -28,8 +29,13 @@ _PARTS = ("infNFe/ide", "infNFe/emit", "infNFe/det", "infNFe/total", "infNFe/pag
 class Document(NamedTuple):
     origin: str  # a file or a table
     name: str  # within the origin: a member of an archive, or a row's id; empty for a file on its own
-    data: bytes
+    data: bytes  # may be gzipped
     problem: str = ""  # why it could not be fetched
+
+    @property
+    def size(self) -> int:
+        """Once inflated, as far as the gzip trailer can be believed."""
+        return max(len(self.data), int.from_bytes(self.data[-4:], "little") if self.data[:2] == GZIP else 0)
 
 
 @dataclass
@@ -41,7 +47,10 @@ class Parsed:
     def reject(self, document: Document, reason: str, line: int | None = None) -> None:
         # The origin stays the archive's name, so that a corrected archive replaces its rejects too.
         reason = f"{document.name}: {reason}" if document.name else reason
-        self.rejects.append(Reject(document.origin, line, reason, document.data))
+        raw = document.data
+        with suppress(Unreadable):
+            raw = inflated(raw)
+        self.rejects.append(Reject(document.origin, line, reason, raw))
         self.counts[REJECTED] += 1
 
 

@@ -1,16 +1,20 @@
 """Checks that a document is well-formed XML, and reduces it to tags and text.
 
-Plain XML is UTF-8 with no declaration, comment, processing instruction or CDATA, in which every `<` opens a tag and
-every `>` closes one. That is what lets tree.py find the elements of a thousand documents at once.
+Plain XML is UTF-8 with no declaration, comment, processing instruction or CDATA, so that every `<` opens a tag.
+That is what lets tree.py find the elements of hundreds of documents at once.
 """
 
 import base64
 import re
 import zlib
+from contextlib import suppress
 from typing import NoReturn
 from xml.parsers import expat
 
+from lxml import etree
+
 MAX_BYTES = 32 << 20  # a full batch of 50 invoices, each at the authority's limit, is 25 MB
+GZIP = b"\x1f\x8b"
 MAX_TAGS = 3_000_000
 TOO_LARGE = f"larger than the limit of {MAX_BYTES >> 20} MiB"
 
@@ -32,6 +36,15 @@ class Unreadable(Exception):
         self.reason, self.line = reason, line
 
 
+class _Nothing:
+    """A target with no handlers: the parser checks the document and builds no tree, in a third of the time."""
+
+    def close(self) -> None: ...
+
+
+_CHECKER = etree.XMLParser(target=_Nothing(), encoding="utf-8", resolve_entities=False)  # type: ignore[arg-type]
+
+
 def plain_xml(data: bytes, encoding: str | None = None) -> bytes:
     """The document, with any that travel inside it (zipped, or escaped in a SOAP body) unpacked in place."""
     xml = _reduced(inflated(data), encoding)
@@ -41,16 +54,23 @@ def plain_xml(data: bytes, encoding: str | None = None) -> bytes:
 
 
 def inflated(data: bytes) -> bytes:
-    if data[:2] != b"\x1f\x8b":
+    if data[:2] != GZIP:
         return data
     stream = zlib.decompressobj(31)
     try:
         data = stream.decompress(data, MAX_BYTES + 1)
     except zlib.error:
-        raise Unreadable("damaged gzip data") from None
-    if len(data) <= MAX_BYTES and (not stream.eof or stream.unused_data.strip(b"\0")):
-        raise Unreadable("damaged gzip data")
+        raise Unreadable("its compressed data is damaged") from None
+    if len(data) > MAX_BYTES:
+        raise Unreadable(TOO_LARGE)
+    if not stream.eof or stream.unused_data.strip(b"\0"):
+        raise Unreadable("its compressed data is damaged")
     return data
+
+
+def without_strays(xml: bytes) -> bytes:
+    """Plain XML in which every `>` closes a tag. XML allows a bare one in text and in attributes."""
+    return xml if xml.count(b"<") == xml.count(b">") else _TAG_OR_STRAY.sub(_escaped_strays, xml)
 
 
 def unescape(text: str) -> str:
@@ -72,16 +92,14 @@ def _reduced(data: bytes, encoding: str | None) -> bytes:
     xml = data[start:]
     if not xml:
         raise Unreadable("the document is empty")
-    _check(xml, data.count(b"\n", 0, start))
+    if not _passes_quickly(xml):
+        _check(xml, data.count(b"\n", 0, start))
     if b"\r" in xml:
         xml = xml.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    if b"!" in xml or b"?" in xml:
-        xml = _NOT_TAGS.sub(lambda found: _escaped(found[1] or b""), xml)
-    tags = xml.count(b"<")
-    if tags > MAX_TAGS:
+    if (first := _first_mark(xml)) < len(xml):
+        xml = xml[:first] + _NOT_TAGS.sub(lambda found: _escaped(found[1] or b""), xml[first:])
+    if len(xml) > MAX_TAGS and xml.count(b"<") > MAX_TAGS:
         raise Unreadable(f"more than the limit of {MAX_TAGS:,} tags")
-    if tags != xml.count(b">"):
-        xml = _TAG_OR_STRAY.sub(_without_strays, xml)
     return xml
 
 
@@ -112,8 +130,21 @@ def _as_utf8(data: bytes, fallback: str | None) -> bytes:
         raise Unreadable("declares an unknown encoding", 1) from None
 
 
+def _first_mark(xml: bytes) -> int:
+    """No `<!` or `<?` starts before this. Searching for one byte is many times faster than for two."""
+    return min(len(xml) if (place := xml.find(mark)) < 0 else max(place - 1, 0) for mark in b"!?")
+
+
+def _passes_quickly(xml: bytes) -> bool:
+    if xml.find(b"<!DOCTYPE", _first_mark(xml)) < 0:
+        with suppress(etree.XMLSyntaxError):
+            etree.fromstring(xml, _CHECKER)
+            return True
+    return False
+
+
 def _check(xml: bytes, lines_before: int) -> None:
-    """With no handler for content, expat checks well-formedness several times faster than a tree can be built."""
+    """Expat has the last word: it can stop at a DOCTYPE, allows undeclared prefixes, and never quotes the document."""
     parser = expat.ParserCreate("utf-8")
     parser.StartDoctypeDeclHandler = _refuse_doctype
     try:
@@ -135,7 +166,7 @@ def _escaped(text: bytes) -> bytes:
     return text.replace(b"&", b"&amp;").replace(b"<", b"&lt;").replace(b">", b"&gt;")
 
 
-def _without_strays(found: re.Match[bytes]) -> bytes:
+def _escaped_strays(found: re.Match[bytes]) -> bytes:
     return b"&gt;" if found[0] == b">" else found[0][:-1].replace(b">", b"&gt;") + b">"
 
 
@@ -164,4 +195,4 @@ def _unpacked(xml: bytes, encoding: str | None) -> bytes:
         except ValueError:
             raise Unreadable("a docZip inside it is not base64") from None
 
-    return _ZIPPED.sub(zipped, _ESCAPED.sub(escaped, xml))
+    return _ZIPPED.sub(zipped, _ESCAPED.sub(escaped, without_strays(xml)))

@@ -17,7 +17,7 @@ from pilake.sources.nfe.feed import Entry, Feed
 from pilake.sources.nfe.parser import LOADED, OTHER, READ, REJECTED, Document, Parser
 from pilake.sources.nfe.workers import default_workers, parse_all
 
-BATCH_BYTES = 6 << 20
+BATCH_BYTES = 5 << 20
 BATCH_DOCUMENTS = 1000
 
 
@@ -85,7 +85,7 @@ def _batches(entries: Iterable[Entry], commit_every: int) -> Iterator[tuple[list
             batch.replaces.append(replaces)
         if document:
             documents.append(document)
-            size += len(document.data)
+            size += document.size
             count += 1
             batch.commit = count % commit_every == 0
             if batch.commit or size >= BATCH_BYTES or len(documents) >= BATCH_DOCUMENTS:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pilake.sources.nfe.plain import unescape
+from pilake.sources.nfe.plain import unescape, without_strays
 
 Indexes = NDArray[np.intp]
 
@@ -53,9 +53,11 @@ class Tree:
 
     def __init__(self, documents: Sequence[bytes], paths: Paths) -> None:
         self._paths = paths
-        self._xml = b"".join(documents)
+        self._xml, opens, closes = _brackets(documents)
+        if len(opens) != len(closes):
+            documents = list(map(without_strays, documents))
+            self._xml, opens, closes = _brackets(documents)
         data = np.frombuffer(self._xml, np.uint8)
-        opens, closes = np.flatnonzero(data == ord("<")), np.flatnonzero(data == ord(">"))
         is_end, is_empty = data[opens + 1] == ord("/"), data[closes - 1] == ord("/")
         tags = np.flatnonzero(~is_end)
         self._offsets = opens[tags]
@@ -101,14 +103,16 @@ class Tree:
         return pa.array(values, pa.string()).take(positions)
 
     def contents(self, roots: Indexes) -> Iterable[list[memoryview]]:
-        """For elements that start a path: the names and texts inside, whatever the prefixes, spacing and encoding."""
+        """For elements that start a path: the texts inside and their tags, whatever the prefixes and spacing."""
         ends = np.append(self._tops, len(self._offsets))[np.searchsorted(self._tops, roots, "right")]
         _, offset_buffer, text_buffer = self._texts.buffers()
         offsets = np.frombuffer(offset_buffer, np.int32, len(self._texts) + 1)
         names = np.array([zlib.crc32(name.encode()) for name in self._names], np.uint32)
-        shapes = (names[self._spelling] + np.diff(offsets).view(np.uint32)).data
-        text = memoryview(text_buffer or b"")
-        for first, last, start, end in np.column_stack([roots, ends, offsets[roots], offsets[ends]]).tolist():
+        lengths = np.diff(offsets).view(np.uint32)
+        filled = np.flatnonzero(lengths)
+        shapes, text = (names[self._spelling[filled]] + lengths[filled]).data, memoryview(text_buffer or b"")
+        spans = np.column_stack([filled.searchsorted(roots), filled.searchsorted(ends), offsets[roots], offsets[ends]])
+        for first, last, start, end in spans.tolist():
             yield [shapes[first:last], text[start:end]]
 
     def markup(self, element: int) -> bytes:
@@ -153,3 +157,9 @@ class Tree:
         self._tops = np.sort(np.concatenate(tops))  # the elements that no path's first tag encloses
         self._by_state = np.argsort(states, kind="stable")
         self._cuts = [0, *np.cumsum(np.bincount(states, minlength=len(self._paths.table))).tolist()]
+
+
+def _brackets(documents: Sequence[bytes]) -> tuple[bytes, Indexes, Indexes]:
+    xml = b"".join(documents)
+    data = np.frombuffer(xml, np.uint8)
+    return xml, np.flatnonzero(data == ord("<")), np.flatnonzero(data == ord(">"))

@@ -22,7 +22,13 @@ Note = TypeVar("Note")
 QUEUED = 3  # batches for each worker, so that none idles while the parent writes a row group
 MOST_WORKERS = 8  # by default; one parent cannot feed more
 _PROGRAM = "from pilake.sources.nfe.workers import serve; serve()"
-_ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+# One thread each. And glibc keeps a batch's freed arrays for the next, which would otherwise fault every page in again.
+_TUNING = {
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
+}
 
 
 def default_workers() -> int:
@@ -35,7 +41,7 @@ def parse_all(
 ) -> Generator[tuple[Parsed, Note], None, None]:
     batches = iter(batches)
     first = list(islice(batches, 3))
-    if workers == 1 or len(first) < 3:  # a small load is over before a worker would have started
+    if len(first) < 3:  # a small load is over before a worker would have started
         yield from ((parser.parse(documents), note) for documents, note in chain(first, batches))
         return
     _store(scratch / "parser", parser)
@@ -65,7 +71,7 @@ class _Worker:
         command = [sys.executable, "-P", "-c", _PROGRAM, str(scratch)]
         # In a session of its own, Ctrl-C reaches only the parent, which ends it.
         self._process = subprocess.Popen(
-            command, bufsize=0, stdin=pipe, stdout=pipe, env=os.environ | _ONE_THREAD, start_new_session=True
+            command, bufsize=0, stdin=pipe, stdout=pipe, env=os.environ | _TUNING, start_new_session=True
         )
 
     def give(self, path: Path, documents: list[Document]) -> None:
@@ -90,7 +96,16 @@ class _Worker:
             self._process.kill()
 
 
+class _NoPandas:
+    """Arrow imports pandas if it can, which costs each worker a second and 50 MiB."""
+
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name)
+
+
 def serve() -> None:
+    sys.meta_path.insert(0, _NoPandas())  # type: ignore[arg-type]
     scratch = Path(sys.argv[1])
     with suppress(BrokenPipeError, FileNotFoundError):  # the parent is gone, and its scratch folder may be too
         parser = pickle.loads((scratch / "parser").read_bytes())
