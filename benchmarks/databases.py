@@ -36,7 +36,8 @@ DLT = """
 import sys, dlt
 from dlt.sources.sql_database import sql_table
 url, folder, backend = sys.argv[1:]
-pipeline = dlt.pipeline("sales", pipelines_dir=folder + "/work", destination=dlt.destinations.filesystem(folder + "/lake"))
+lake = dlt.destinations.filesystem(folder + "/lake")
+pipeline = dlt.pipeline("sales", pipelines_dir=folder + "/work", destination=lake)
 options = {"backend_kwargs": {"conn": url}} if backend == "connectorx" else {}
 table = sql_table(url.replace("postgresql:", "postgresql+psycopg2:"), "sales", backend=backend, **options)
 pipeline.run(table, loader_file_format="parquet")

@@ -3,13 +3,12 @@
 import json
 from collections import Counter
 from pathlib import Path
+from unittest import mock
 
 import pyarrow as pa
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pilake.errors import DataError
 from pilake.lake.summary import Report
 from pilake.pipeline.sources.sql import SqlSource
 from pilake.sources.base import Checkpoint, Rows, SourceContext
@@ -77,10 +76,14 @@ def test_state_holds_only_the_window():
     assert len(json.dumps(state)) < 600
 
 
-def test_too_many_ties_are_refused_only_at_the_newest_value(monkeypatch):
-    monkeypatch.setattr("pilake.sources.cursor.MAX_REMEMBERED", 10)
-    ties = [(1, str(n)) for n in range(30)]
-    with pytest.raises(DataError, match="More than 10 rows share"):
-        load(events(ties, {}), {})
-    rows, state = load(events([*ties, (2, "later")], {}), {})
-    assert (len(rows), state["seen"]["rows"]) == (31, 1)
+@given(st.lists(st.integers(0, 5), max_size=30), st.integers(0, 5), st.integers(0, 6), st.booleans())
+def test_rows_that_are_too_many_to_remember_still_arrive_once(positions, lookback, commits, ordered):
+    source = [(n, "a") for n in positions]
+    with mock.patch("pilake.sources.cursor.MAX_REMEMBERED", 4):
+        lake, state = load(events(source, {}, lookback=lookback, ordered=ordered), {}, commits)
+        for later in ([], [(6, "a")], []):
+            source += later
+            rows, state = load(events(source, state, lookback=lookback, ordered=ordered), state)
+            lake += rows
+            assert state["seen"]["rows"] <= 4
+    assert Counter(lake) == Counter(source)

@@ -110,8 +110,11 @@ def test_a_short_load_never_looks_complete(project, load):
     load(lambda asked: ITEMS)
     with pytest.raises(TransientError, match="said it has 9 records, and gave 7"):
         load(lambda asked: {"n": 9, "data": page(asked.query["page"])}, paging={"type": "page", "total": "n"})
-    with pytest.raises(DataError, match=r"Page 2 .* has: error"):
-        load(lambda asked: {"data": page(1)} if asked.query["page"] == "1" else {"error": "quota"}, paging="page")
+    with pytest.raises(DataError, match=r"Page 2 .* has: message"):
+        load(lambda asked: {"data": page(1)} if asked.query["page"] == "1" else {"message": "quota"}, paging="page")
+    for reply, records in [({"error": "quota"}, None), ({"data": None, "errors": [{"message": "no"}]}, "data")]:
+        with pytest.raises(DataError, match="in place of records"):
+            load(lambda asked, reply=reply: reply, records=records)
     with pytest.raises(DataError, match="The reply has: data"):
         load(lambda asked: {"data": ITEMS}, records="items")
     with pytest.raises(TransientError, match="cut"):
@@ -123,7 +126,8 @@ def test_a_short_load_never_looks_complete(project, load):
 
 
 def test_json_numbers_are_exact_and_nested_values_whole(project, load):
-    body = b'[{"id": 9007199254740993, "sum": 12345678901234567890.12, "to": {"city": "S\\u00e3o Paulo"}, "on": "2024-05-01"}]'
+    body = b'[{"id": 9007199254740993, "sum": 12345678901234567890.12, '
+    body += b'"to": {"city": "S\\u00e3o Paulo"}, "on": "2024-05-01"}]'
     load(lambda asked: Answer(gzip.compress(body), headers={"Content-Encoding": "gzip"}), columns={"on": "timestamp"})
     assert project.rows("""SELECT id, sum, "to"->>'city', "on" FROM bronze.items""") == [
         (2**53 + 1, Decimal("12345678901234567890.12"), "São Paulo", datetime(2024, 5, 1, tzinfo=UTC))
@@ -142,7 +146,7 @@ def test_a_reply_that_is_a_file_is_read_as_one(project, load):
 
 
 def test_a_large_json_reply_streams(project, load, monkeypatch):
-    monkeypatch.setattr("pilake.sources.http.pages.MAX_PAGE_BYTES", 20)
+    monkeypatch.setattr("pilake.sources.http.pages.STREAM_BYTES", 20)
     settings = {"records": "data", "mode": "incremental", "cursor": "meta.n"}
     load(lambda asked: {"data": [{"id": n, "meta": {"n": n}} for n in range(5)]}, **settings)
     assert load(lambda asked: {"data": [{"id": n, "meta": {"n": n}} for n in range(7)]}, **settings).written == 2

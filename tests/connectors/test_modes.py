@@ -106,6 +106,17 @@ def test_a_row_dated_in_the_future_does_not_hide_the_rows_that_follow(orders):
 
 
 @on()
+def test_more_ties_than_can_be_remembered_are_loaded_once_with_a_warning(orders, monkeypatch):
+    monkeypatch.setattr("pilake.sources.cursor.MAX_REMEMBERED", 5)
+    orders.declare(**INCREMENTAL)
+    orders.insert(*[(key, "tie", 0) for key in range(9)])
+    assert "More than 5 rows share" in orders.load().warnings[0]
+    orders.insert((9, "later", 0.001))
+    assert not orders.load().warnings
+    assert [key for key, _ in orders.loaded()] == list(range(10))
+
+
+@on()
 def test_an_empty_source_can_be_filled_later(orders):
     orders.declare(**INCREMENTAL)
     assert orders.load().written == 0
@@ -139,7 +150,7 @@ def test_a_cut_connection_fails_the_load_and_a_first_load_resumes(orders):
 
         relay.allowance, relay.passed = None, 0
         assert orders.load().written == 2000 - kept
-        assert relay.passed < (2000 - kept + 100) * 520  # not from the start
+        assert relay.passed < 200_000 + (2000 - kept) * 520  # the log-in, and not the rows already kept
         assert [key for key, _ in orders.loaded()] == list(range(2000))
 
         orders.declare(mode="overwrite")

@@ -51,7 +51,7 @@ def test_bson_values_arrive_exactly(origin):
         "code": str(code),
         "nothing": None,
     }
-    assert sale["items"] == [{"price": price.to_decimal(), "n": 2**53 + 1, "x": "NaN"}]
+    assert sale["items"] == [{"price": str(price), "n": 2**53 + 1, "x": "NaN"}]
     query = "SELECT sale->>'by', (sale->>'at')::timestamptz, sale->>'$.items[0].price' FROM bronze.orders"
     assert origin.project.rows(query) == [(str(key), when, str(price))]
 

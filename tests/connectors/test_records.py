@@ -75,12 +75,17 @@ def test_every_value_is_in_its_column_or_rescued(batches):
         ('1, "n/a"', pa.string()),
         ('"007"', pa.string()),
         ("true, null", pa.bool_()),
-        ('{"a": [1]}', pa.string()),
+        ('[{"a": 1}]', pa.string()),
     ],
 )
 def test_a_new_field_gets_a_type_that_holds_every_value(text, kind):
     rows = Records({}).rows(parse_json(f"[{text}]"))
     assert (rows.data.schema.field("value").type, rows.rescued) == (kind, None)
+
+
+def test_a_rescued_decimal_is_quoted_if_a_query_would_round_it():
+    rows = Records({"value": pa.int64()}).rows(parse_json("[1.5, 12345678901234567890.12]"))
+    assert rows.rescued.to_pylist() == ['{"value":1.5}', '{"value":"12345678901234567890.12"}']
 
 
 def test_a_field_with_no_value_waits_for_one():

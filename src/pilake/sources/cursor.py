@@ -2,7 +2,7 @@
 
 A load reads again from the floor, which is the highest cursor less the lookback. The rows between the two are saved
 as digests, so the next load can drop those that it has seen and keep the late ones. Rows with no cursor are read
-every time and are told apart in the same way.
+every time and are told apart in the same way. If the rows are too many to save, the floor rises past the oldest.
 """
 
 import re
@@ -21,7 +21,7 @@ from pilake.sources.base import Checkpoint, Replaces, Rows, SourceContext
 from pilake.sources.digests import Seen, digest_rows, pack
 from pilake.sources.positions import behind, decode, encode, family, horizon
 
-MAX_REMEMBERED = 5_000_000
+MAX_REMEMBERED = 2_000_000
 _DAY_FIRST = re.compile(r"\d\d?[/.-]\d\d?[/.-]\d{4}\b")
 
 
@@ -35,8 +35,10 @@ class _Part:
     def digests(self) -> "array[int]":
         return digest_rows(self.content) if isinstance(self.content, Rows) else self.content
 
-    def since(self, floor: Any) -> "_Part":
-        start = _first_at(self.positions, floor)
+    def since(self, floor: Any, strictly: bool) -> "_Part":
+        start = 0
+        if floor is not None and len(self.positions) and self.positions[0].as_py() <= floor:
+            start = (bisect_right if strictly else bisect_left)(self.positions, floor, key=_value)
         if not start:
             return self
         content = _sliced(self.content, start) if isinstance(self.content, Rows) else self.content[start:]
@@ -49,15 +51,16 @@ class Cursor:
     def __init__(self, spec: CursorSpec, context: SourceContext, *, ordered: bool = True) -> None:
         self._spec, self._context, self._ordered = spec, context, ordered
         self._saved = saved = context.state
-        self._reset = f"Load everything again with `pilake state bronze.{context.name} --reset`."
+        self._reset = f"Load everything again with `pilake state bronze.{context.name} --reset --yes`."
         if saved.get("cursor", spec.cursor) != spec.cursor:
             raise ConfigError(f"The cursor was '{saved['cursor']}' and is now '{spec.cursor}'.", self._reset)
         self.start: Any = decode(saved.get("from"))
+        self.after_start: bool = saved.get("after", False)  # rows at `start` itself are not wanted
         self.notes: dict[str, Any] = dict(saved.get("notes", {}))  # the source's own, saved with the rest
         self._saved_top: Any = decode(saved.get("value"))
         self._floor, self._top = self.start, self._saved_top
         self._last: Any = None
-        self._forgotten: Any = None  # the highest position whose rows were too many to remember
+        self._strictly = self.after_start  # the rows at the floor are not remembered
         self._seen, self._seen_blank = Seen(saved.get("seen")), Seen(saved.get("seen_without_cursor"))
         self._parts: list[_Part] = []
         self._blank: list[array[int]] = []
@@ -74,7 +77,7 @@ class Cursor:
         self._names.update(rows.data.schema.names)
         if len(positions):
             self._check(positions)
-        part = _Part(positions, rows).since(self.start)
+        part = _Part(positions, rows).since(self.start, self.after_start)
         assert isinstance(part.content, Rows)
         rows, positions = part.content, part.positions
         if self._seen.left and len(positions) and positions[0].as_py() <= self._saved_top:
@@ -82,11 +85,12 @@ class Cursor:
             rows = _kept(rows, self._seen.new(rows, part.digests()))
         self._new += rows.data.num_rows
         yield rows
+        self._context.report.progress(self._new)
         if len(positions):
             self._remember(part)
             # Until the scan is past the saved rows, a state would forget those still ahead.
             past = not self._seen.left or self._last > self._saved_top
-            if self._ordered and self._new and past and self._complete() and not self._blank:
+            if self._ordered and self._new and past and self._resumable():
                 yield self._checkpoint(final=False)
 
     def add_blank(self, rows: Rows) -> Rows:
@@ -104,10 +108,10 @@ class Cursor:
         return rows
 
     def finish(self) -> Checkpoint:
-        if not self._complete():
-            raise DataError(
-                f"More than {MAX_REMEMBERED:,} rows share the newest '{self._spec.cursor}' or lie within `lookback`.",
-                "Shorten `lookback`, choose a finer cursor, or use mode: overwrite.",
+        if self._strictly and self._new:
+            self._context.report.warn(
+                f"More than {MAX_REMEMBERED:,} rows share the newest '{self._spec.cursor}' or lie within `lookback`. "
+                "All are loaded, but a row that commits late among the oldest of them will be missed."
             )
         if blank := sum(map(len, self._blank)):
             self._context.report.count("rows without a cursor", blank)
@@ -140,18 +144,22 @@ class Cursor:
         self._top = self._last if self._top is None else max(self._top, self._last)
         self._raise_floor(part.positions)
         # Positions are copied, because a slice keeps its whole batch in memory.
-        earlier = (held.since(self._floor) for held in self._parts)
-        self._parts = [
-            _Part(pa.concat_arrays([held.positions]), held.digests()) if isinstance(held.content, Rows) else held
-            for held in earlier
-            if len(held.positions)
+        earlier = [
+            _Part(pa.concat_arrays([held.positions]), held.digests()) for held in self._trimmed(self._parts[-1:])
         ]
-        part = part.since(self._floor)
-        if not isinstance(part.content, Rows):
-            part = _Part(pa.concat_arrays([part.positions]), part.content)
-        self._parts.append(part)
-        if sum(len(held.positions) for held in self._parts) > MAX_REMEMBERED:
-            self._parts, self._forgotten = [], self._last if self._ordered else self._top
+        self._parts = self._trimmed([*self._parts[:-1], *earlier, part])
+        while sum(len(held.positions) for held in self._parts) > MAX_REMEMBERED:
+            self._floor, self._strictly = min(held.positions[-1].as_py() for held in self._parts), True
+            self._parts = self._trimmed(self._parts)
+            if (limit := horizon(self._floor)) is not None and self._floor > limit:
+                raise DataError(
+                    f"More than {MAX_REMEMBERED:,} rows have a '{self._spec.cursor}' in the future.",
+                    "Choose a cursor that says when a row was written.",
+                )
+
+    def _trimmed(self, parts: list[_Part]) -> list[_Part]:
+        trimmed = (part.since(self._floor, self._strictly) for part in parts)
+        return [part for part in trimmed if len(part.positions)]
 
     def _raise_floor(self, positions: pa.Array) -> None:
         """One row dated years ahead must not hide every row written until then."""
@@ -163,14 +171,18 @@ class Cursor:
             )
         if end:
             floor = behind(positions[end - 1].as_py(), self._spec.lookback)
-            self._floor = floor if self._floor is None else max(self._floor, floor)
+            if self._floor is None or floor > self._floor:
+                self._floor, self._strictly = floor, False
 
-    def _complete(self) -> bool:
-        return self._forgotten is None or (self._floor is not None and self._floor > self._forgotten)
+    def _resumable(self) -> bool:
+        """Not among rows that are no longer remembered, since a later load could not tell which it has."""
+        return not self._blank and not (self._strictly and self._last <= self._floor)
 
     def _checkpoint(self, *, final: bool) -> Checkpoint:
         parts, names, blank = list(self._parts), set(self._names), list(self._blank)
-        state = {"cursor": self._spec.cursor, "value": encode(self._top), "from": encode(self._floor)}
+        state: dict[str, Any] = {"cursor": self._spec.cursor, "value": encode(self._top), "from": encode(self._floor)}
+        if self._strictly:
+            state["after"] = True
         notes = {"notes": dict(self.notes)} if self.notes else {}
 
         def whole() -> dict[str, Any]:
@@ -196,12 +208,6 @@ def _kept(rows: Rows, keep: list[bool]) -> Rows:
 
 def _sliced(rows: Rows, start: int) -> Rows:
     return replace(rows, data=rows.data.slice(start), rescued=None if rows.rescued is None else rows.rescued[start:])
-
-
-def _first_at(positions: pa.Array, floor: Any) -> int:
-    if floor is None or not len(positions) or positions[0].as_py() >= floor:
-        return 0
-    return bisect_left(positions, floor, key=_value)
 
 
 def _value(scalar: pa.Scalar) -> Any:

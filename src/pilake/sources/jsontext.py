@@ -60,9 +60,9 @@ def plain(value: Any) -> Any:
         return str(value)
     if isinstance(value, bytes | bytearray | memoryview):
         return bytes(value)
-    for kind in (int, float, dict):
-        if isinstance(value, kind):
-            return kind(value)  # type: ignore[call-overload]
+    bases: tuple[Any, ...] = (int, float, dict)
+    if base := next((base for base in bases if isinstance(value, base)), None):
+        return base(value)
     if isinstance(value, tuple | set | frozenset):
         return list(value)
     if type(value).__module__.startswith("bson"):
@@ -95,7 +95,7 @@ def _has_nan(value: Any) -> bool:
 
 
 def _carefully(value: Any) -> str:
-    value = plain(value)
+    value = _nested(value)
     if isinstance(value, dict):
         return "{" + ",".join(f"{json.dumps(str(name))}:{_carefully(item)}" for name, item in value.items()) + "}"
     if isinstance(value, list):
@@ -106,8 +106,8 @@ def _carefully(value: Any) -> str:
 
 
 def _nested(value: Any) -> Any:
-    value = plain(value)
-    return msgspec.Raw(_carefully(value)) if isinstance(value, float) else value
+    """BSON's decimals become strings, because SQL engines read a JSON number as a double."""
+    return str(value) if hasattr(value, "to_decimal") else plain(value)
 
 
 def _check_nesting(value: Any) -> None:

@@ -91,6 +91,7 @@ def read(spec: MongodbSource, context: SourceContext) -> Iterator[Event]:
             return
         for rows, _ in _scan(collection, records, origin, _filter(spec), projection=spec.fields or None):
             yield rows
+            context.report.progress(context.report.read)
         yield from records.finish()
         yield Checkpoint({})
 
@@ -107,7 +108,7 @@ def _increment(
         cursor.notes["kind"] = kind
         newer = [{name: _RANGES[kind]}, wanted]
         if cursor.start is not None:
-            newer.append({name: {"$gte": _as_bson(cursor.start, kind)}})
+            newer.append({name: {"$gt" if cursor.after_start else "$gte": _as_bson(cursor.start, kind)}})
         options: dict[str, Any] = {"sort": [(name, 1)], "allow_disk_use": True, "projection": fields}
         for rows, values in _scan(collection, records, origin, {"$and": newer}, pick=name, **options):
             yield from cursor.add(rows, _positions(values, kind, name))

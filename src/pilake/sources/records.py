@@ -6,6 +6,7 @@ else the hinted one, else one that holds every value of the first batch that has
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
 from itertools import chain
 from typing import Any
 
@@ -129,7 +130,10 @@ class Records:
             self._fields[name] = kind
         column, misfits = fit(values, kinds, kind)
         for position in misfits:
-            rescued[position][name] = values[position]
+            value = values[position]
+            # In quotes, or else a query would read the number as a double and round it.
+            rounds = type(value) is Decimal and Decimal(repr(float(value))) != value
+            rescued[position][name] = str(value) if rounds else value
         return column
 
 

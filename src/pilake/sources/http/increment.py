@@ -47,7 +47,7 @@ class Increment:
         found = self._in_rows(rows) if records is None else [at_path(record, self._name, ...) for record in records]
         self._rows += len(found)
         self._met += len(found) - found.count(...)
-        values = [None if value is ... else self._position(value) for value in found]
+        values: list[Any] = [None if value is ... else self._position(value) for value in found]
         placed = [row for row, value in enumerate(values) if value is not None]
         if len({family(values[row]) for row in placed}) > 1:
             raise DataError(f"The cursor '{self._name}' holds values of different kinds.", "Choose another cursor.")

@@ -14,7 +14,8 @@ from pilake.sources.http.client import Client, Reply, Request, shown, with_param
 from pilake.sources.jsontext import as_text, parse_json, to_json
 from pilake.sources.records import at_path
 
-MAX_PAGE_BYTES = 32 << 20  # a larger reply is read as a file, which streams
+STREAM_BYTES = 16 << 20  # a larger reply is read as a file, unless paging needs to see it whole
+MAX_PAGE_BYTES = 128 << 20
 MAX_EMPTY_PAGES = 1000
 _ENVELOPES = {"data", "dados", "items", "itens", "results", "resultados", "records", "registros", "rows", "value"}
 _ENVELOPES |= {"content", "docs", "hits", "features", "result"}
@@ -34,6 +35,7 @@ class Pager:
         self._spec, self._client, self._report = spec, client, report
         self._paging = spec.paging or Paging(type="link")
         self._counted = self._paging.type in ("page", "offset")
+        self._single = spec.paging is None or spec.paging.type == "none"  # the reply may be one record
         self._where = shown(client.url)
         self._path = None if spec.records is None else spec.records.removeprefix("$").strip(".")
         self._keys: set[str] = set()  # those of the first reply
@@ -49,6 +51,7 @@ class Pager:
             if page is None:
                 break
             yield page
+            self._report.progress(self._read, self._total)
             request = self._next(first, request, page)
         if self._total is not None and self._read < self._total:
             raise TransientError(
@@ -63,7 +66,8 @@ class Pager:
         if self._pages >= self._paging.max_pages:
             raise DataError(f"{self._where} has more than {self._pages:,} pages.", "If so it is, raise `max_pages`.")
         past_end = (404, 416, 400) if self._was_short else (404, 416)
-        reply = self._client.fetch(request, past_end if self._counted and self._pages else ())
+        probing = self._counted and self._pages and not self._paging.more
+        reply = self._client.fetch(request, past_end if probing else ())
         if reply.status >= 400:
             return None
         page = self._parse(reply)
@@ -126,10 +130,11 @@ class Pager:
 
     def _parse(self, reply: Reply) -> Page:
         size, spec = reply.file.stat().st_size, self._spec
-        needs_json = self._counted or bool(self._paging.next) or self._path is not None
-        if size > MAX_PAGE_BYTES and (self._counted or self._paging.next):
+        whole = self._counted or bool(self._paging.next or self._paging.more or self._paging.total)
+        needs_json = whole or self._path is not None
+        if size > MAX_PAGE_BYTES and whole:
             raise DataError(f"A page of {self._where} is over {MAX_PAGE_BYTES >> 20} MiB.", "Ask for smaller pages.")
-        if size > MAX_PAGE_BYTES or (spec.format not in (None, "json") and not needs_json):
+        if (size > STREAM_BYTES and not whole) or (spec.format not in (None, "json") and not needs_json):
             return Page(reply, None)
         content = reply.file.read_bytes()
         if not content.strip():
@@ -160,6 +165,12 @@ class Pager:
             if hints and self._spec.paging is None and not reply.next_link:
                 self._report.warn(f"The reply has '{hints[0]}', so there may be more pages. Set `paging`.")
         found = at_path(document, self._path, _ABSENT) if self._path else document
+        failed = [key for key in ("error", "errors", "erro", "erros") if key in keys and document[key]]
+        if failed and self._spec.records != "." and (not found or found is _ABSENT or self._path in ("", *failed)):
+            raise DataError(
+                f"Page {self._pages + 1} of {self._where} has '{failed[0]}' in place of records.",
+                "Check the request and the API's quota. If that is the data, set `records: .`",
+            )
         # A last page may leave the list out. An error sent with status 200 has keys of its own.
         if found is _ABSENT and (document in ({}, [], None) or (self._pages and keys and keys <= self._keys)):
             return []
@@ -171,7 +182,7 @@ class Pager:
         return [found] if isinstance(found, dict) and found else found or []
 
     def _guess(self, document: Any) -> str:
-        if not isinstance(document, dict) or (self._spec.paging is None and {"id", "_id"} & set(document)):
+        if not isinstance(document, dict) or (self._single and {"id", "_id"} & set(document)):
             return ""
         lists = list(_lists(document))
         likely = [path for path in lists if path.rpartition(".")[2].lower() in _ENVELOPES] or lists
@@ -181,7 +192,7 @@ class Pager:
                 f"The reply of {self._where} has several lists: {', '.join(likely[:10])}.",
                 "Set `records` to the one with the rows, or to . for the whole reply as one row.",
             )
-        if likely and len(document) > 1 and self._spec.paging is None:
+        if likely and len(document) > 1 and self._single:
             self._report.warn(
                 f"The rows are those in '{likely[0]}', and the rest was left out. Set `records` to choose."
             )

@@ -44,6 +44,7 @@ def read(spec: SqlSource, context: SourceContext) -> Iterator[Event]:
             return
         for batch in database.batches(scan):
             yield batch.rows(records, origin)
+            context.report.progress(context.report.read)
         yield from records.finish()
         yield Checkpoint({})
 
@@ -56,7 +57,9 @@ def _increment(
     position, placed = database.position(column)
     yield from cursor.begin(origin)
     where, params = placed, {}
-    if cursor.start is not None:
+    if cursor.after_start and not isinstance(cursor.start, float):
+        where, params = f"{placed} AND {position} > :start", {"start": cursor.start}
+    elif cursor.start is not None:
         where, params = f"{placed} AND {position} >= :start", {"start": _just_before(cursor.start)}
     for batch in database.batches(scan, where, params, position):
         yield from cursor.add(batch.rows(records, origin), batch.ordering(column.name))

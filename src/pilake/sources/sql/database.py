@@ -74,7 +74,7 @@ class Database(ABC):
         self.connection = connection
 
     def quote(self, name: str) -> str:
-        opening, closing = self.quotes
+        opening, closing = self.quotes[0], self.quotes[1]
         return opening + _protected(name).replace(closing, closing * 2) + closing
 
     def table(self, name: str) -> str:

@@ -2,10 +2,11 @@
 
 import re
 import sqlite3
+from collections.abc import Mapping
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
 import sqlalchemy as sa
@@ -53,7 +54,8 @@ class Mysql(AlchemyDatabase):
     product, package, quotes = "MySQL", "pymysql", "``"
     # Too many connections, shutdown, locks, killed or timed-out statements, and the network.
     _TRANSIENT = frozenset({1040, 1053, 1158, 1159, 1160, 1161, 1203, 1205, 1213, 1317, 1927, 1969, 3024, 4031})
-    _DATA = frozenset({1242, 1264, 1292, 1300, 1365, 1366, 1367, 1411, 1644, 1690, 1772, 1977, 3140, 3141, 3854})
+    # Rights, names and syntax. Any other error may quote a row.
+    _CONFIG = frozenset({1044, 1046, 1049, 1051, 1052, 1054, 1055, 1060, 1064, 1066, 1142, 1143, 1146, 1305, 1792})
 
     def __init__(self, connection: Connection) -> None:
         # The server hangs up on a client that takes net_write_timeout to read, as one does while it commits.
@@ -62,9 +64,10 @@ class Mysql(AlchemyDatabase):
             arguments["ssl"] = connection.extra["ssl"]
         url = _url("mysql+pymysql", connection).update_query_dict({"charset": "utf8mb4"})
         super().__init__(connection, url, connect_args=arguments)
-        driver: Any = self._session.connection.driver_connection
-        driver.decoders.pop(11)  # TIME stays as the server writes it, from -838:59:59 to 838:59:59
-        driver.decoders[16] = partial(int.from_bytes, byteorder="big")  # BIT
+        self._driver = cast(Any, self._session.connection.driver_connection)
+        self._result: Any = None
+        self._driver.decoders.pop(11)  # TIME stays as the server writes it, from -838:59:59 to 838:59:59
+        self._driver.decoders[16] = partial(int.from_bytes, byteorder="big")  # BIT
         with self._errors():
             self._session.exec_driver_sql("START TRANSACTION READ ONLY")
 
@@ -93,10 +96,14 @@ class Mysql(AlchemyDatabase):
             return "time", pa.date32() if code in (10, 14) else TIMESTAMP
         return ("bytes", pa.binary()) if field.charsetnr == 63 and code not in (6, 11, 245) else ("text", pa.string())
 
+    def _execute(self, sql: str, params: Mapping[str, Any] | None = None) -> "sa.CursorResult[Any]":
+        result = super()._execute(sql, params)
+        self._result = self._driver._result  # the driver forgets it when the connection is cut
+        return result
+
     def _abandon(self) -> None:
-        driver: Any = self._session.connection.driver_connection
-        if driver._result:
-            driver._result.unbuffered_active = False
+        if self._result:
+            self._result.unbuffered_active = False
 
     def _kind_of_failure(self, error: BaseException, connecting: bool) -> type[PilakeError]:
         code = _code(error)
@@ -106,7 +113,7 @@ class Mysql(AlchemyDatabase):
             or type(error).__name__ in ("InterfaceError", "InternalError")
         ):
             return TransientError
-        return DataError if code in self._DATA or not code else ConfigError
+        return ConfigError if connecting or code in self._CONFIG else DataError
 
 
 class Sqlite(AlchemyDatabase):

@@ -30,8 +30,10 @@ _OPTIONS = {
 _DEFAULTS = {"connect_timeout": 30, "application_name": "pilake", "keepalives_idle": 60, "keepalives_interval": 10}
 # Connection, rollback, resources, locks, shutdown or cancellation, and system errors.
 _TRANSIENT_STATES = ("08", "40", "53", "55P03", "57", "58")
+# A refused connection has no SQLSTATE, only words.
 _REFUSED = re.compile(
-    r"authentication failed|autenticação|does not exist|não existe|pg_hba|no password|invalid|permission"
+    "authentication failed|autenticação|does not exist|não existe|pg_hba|no password|invalid|permission"
+    "|certificate|SSL was required"
 )
 
 
