@@ -12,6 +12,9 @@ from airbyte_protocol.models import AirbyteMessage
 
 from pilake.sources.nfe.airbyte import main
 from tests.nfe.documents import access_key, event, invoice
+from tests.support.docker import Network
+from tests.support.docker_images import build
+from tests.support.tools import ROOT
 
 
 @pytest.fixture
@@ -103,3 +106,18 @@ def test_pilakes_airbyte_source_runs_it_on_a_database(project, postgres):
         (access_key(1), "07133399", Decimal("10.5")),
         (access_key(2), "07133399", Decimal("99999999999.0000000001")),
     ]
+
+
+@pytest.mark.docker
+def test_its_image_reads_a_database(project, monkeypatch):
+    image = build("source-nfe:test", ROOT / "src/pilake", ROOT / "src/pilake/sources/nfe/Dockerfile")
+    # The container can reach no server, so the document is a constant in a query on an empty SQLite file.
+    empty_file = "/opt/venv/lib/python3.11/site-packages/pilake/py.typed"
+    database = json.dumps({"conn_type": "sqlite", "host": empty_file})
+    config = {"database_url": database, "query": f"SELECT 1 AS id, '{invoice(7)}' AS xml"}
+    table = {"source": "airbyte", "image": image.tag, "stream": "invoices", "config": config}
+    project.pipeline("p", {"bronze": {"invoices": table}})
+    with Network() as network:
+        monkeypatch.setenv("DOCKER_HOST", network.host("pc", [image]).env["DOCKER_HOST"])
+        project.run("p")
+    assert project.rows("SELECT nnf, vnf FROM bronze.invoices") == [(7, Decimal("21.00"))]

@@ -51,7 +51,7 @@ def test_everything_in_an_accountants_folder_is_accounted_for(project, load):
         ("in/2026.zip", "inner.zip/3.xml")
     ]
     assert project.rows("SELECT _source, _line, _reason FROM bronze.nfe_rejects ORDER BY ALL") == [
-        ("in/2026.zip", 2, "broken.xml: not well-formed XML: no element found, at column 6"),
+        ("in/2026.zip", 2, "broken.xml: not well-formed XML: it is cut short, at column 6"),
         ("in/2026.zip", None, "huge.xml: larger than the limit of 32 MiB"),
         ("in/flipped.zip", None, "6.xml: its compressed data is damaged"),
         ("in/half.zip", None, "a damaged zip archive"),

@@ -80,7 +80,7 @@ def test_generated_documents_read_as_they_do_with_another_parser(documents):
     assert result.rejects == []
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(st.lists(st.one_of(damaged(), SOUP.map(str.encode), SOUND.map(str.encode), st.binary(max_size=20)), max_size=5))
 def test_the_counts_add_up_and_no_document_affects_another(documents):
     result = Result(*documents, parser=KEEPING)

@@ -35,9 +35,9 @@ def test_each_sample_matches_the_expected_figures(project, load):
     ]
 
     invoices = project.rows("""
-        SELECT parse_filename(_source), chnfe, mod, coalesce(emit_cnpj, emit_cpf), versao, coalesce(cstat, ''), item_count,
-            (SELECT sum(vprod) FROM bronze.nfe_items i WHERE i.invoice_id = n.invoice_id), vprod, vnf, demi, dhemi,
-            coalesce(flags, '') NOT LIKE '%check_digit%'
+        SELECT parse_filename(_source), chnfe, mod, coalesce(emit_cnpj, emit_cpf), versao, coalesce(cstat, ''),
+            item_count, (SELECT sum(vprod) FROM bronze.nfe_items i WHERE i.invoice_id = n.invoice_id), vprod, vnf,
+            demi, dhemi, coalesce(flags, '') NOT LIKE '%check_digit%'
         FROM bronze.nfe_invoices n ORDER BY 1, _row""")
     assert invoices == [
         (

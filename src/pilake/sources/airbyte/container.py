@@ -13,9 +13,8 @@ import uuid
 from contextlib import suppress
 from typing import Any
 
+from docker.client import DockerClient
 from docker.errors import APIError, DockerException, ImageNotFound
-
-import docker
 
 FOLDER = "/pilake"
 
@@ -24,7 +23,7 @@ class Run:
     def __init__(self, request: dict[str, Any]) -> None:
         self._request = request
         self._name = f"pilake-airbyte-{uuid.uuid4().hex[:12]}"
-        self._client = docker.from_env(timeout=None)
+        self._client = DockerClient.from_env(timeout=None)
         self._creating = threading.Lock()
 
     def relay(self) -> int:

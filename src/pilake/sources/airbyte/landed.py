@@ -29,8 +29,8 @@ def read_landed(store: BucketStore, key: str, report: Report) -> Iterator[list[R
 def sync_id(store: BucketStore, key: str) -> int | None:
     """The sync that wrote a file. Destinations before 1.0 do not say."""
     with closing(_stored(store, key, Report(""))) as items:
-        batch = next((item for item in items if not isinstance(item, Reject) and item), [{}])
-    found = _meta(batch[0]).get("sync_id")
+        first: Record = next((item[0] for item in items if not isinstance(item, Reject) and item), {})
+    found = _meta(first).get("sync_id")
     return None if found is None else int(found)
 
 

@@ -27,6 +27,11 @@ _ZIPPED = re.compile(rb"(<(?:[\w.-]+:)?docZip(?:\s[^>]*)?(?<!/)>)([^<]+)")
 _ESCAPED = re.compile(rb"(>)\s*+(&lt;[^<]+)")
 _REFERENCE = re.compile(r"&(#x?)?(\w+);")
 _ENTITIES = {"lt": "<", "gt": ">", "amp": "&", "quot": '"', "apos": "'"}
+_CLEARER = {
+    "not well-formed (invalid token)": "a character that is not allowed there, such as a bare &",
+    "no element found": "it is cut short",
+    "unclosed token": "it is cut short",
+}
 
 
 class Unreadable(Exception):
@@ -152,7 +157,8 @@ def _check(xml: bytes, lines_before: int) -> None:
             raise Unreadable("not XML")
         parser.Parse(xml, True)
     except expat.ExpatError as error:
-        reason = f"not well-formed XML: {expat.ErrorString(error.code)}, at column {error.offset + 1}"
+        cause = str(expat.ErrorString(error.code))
+        reason = f"not well-formed XML: {_CLEARER.get(cause, cause)}, at column {error.offset + 1}"
         raise Unreadable(reason, lines_before + error.lineno) from None
     except Unreadable as refusal:
         raise Unreadable(refusal.reason, lines_before + parser.CurrentLineNumber) from None

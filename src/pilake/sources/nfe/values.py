@@ -31,7 +31,8 @@ def typed(texts: pa.Array, kind: pa.DataType) -> tuple[pa.Array, list[int]]:
         convert = partial(_decimal, kind.precision, kind.scale) if pa.types.is_decimal(kind) else _integer
     else:
         convert = _day if pa.types.is_date(kind) else _moment
-    values, misfits = [], []
+    values: list[Any] = []
+    misfits = []
     for position, text in enumerate(texts.to_pylist()):
         try:
             values.append(convert(text))

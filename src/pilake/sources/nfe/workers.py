@@ -105,7 +105,7 @@ class _NoPandas:
 
 
 def serve() -> None:
-    sys.meta_path.insert(0, _NoPandas())  # type: ignore[arg-type]
+    sys.meta_path.insert(0, _NoPandas())
     scratch = Path(sys.argv[1])
     with suppress(BrokenPipeError, FileNotFoundError):  # the parent is gone, and its scratch folder may be too
         parser = pickle.loads((scratch / "parser").read_bytes())
