@@ -157,9 +157,7 @@ def cases(pc, postgres, redis, tmp_path_factory):
         work = f"__import__('requests').get('{pages.url}/portainer')"
         project.write(
             "dags/by_portainer.py",
-            example("## Any Portainer")
-            .replace("...", work)
-            .replace("pilake.airflow import", "pilake.airflow.portainer import"),
+            example("## Any Portainer").replace("...", work),
         )
         url = airflow.enter_context(portainer_standin(pc, tmp_path_factory.mktemp("portainer"), "2.45"))
         key = PortainerApi(url).set_up("a password for tests", setup_token=SETUP_TOKEN)

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from threading import Thread
 from typing import Any
 
 from filelock import FileLock, Timeout
@@ -30,6 +31,7 @@ class Sweeper:
         self._publish_due = False
         self._publishing: subprocess.Popen[bytes] | None = None
         self._reported: Needs | None = None
+        self._reporter = Thread()
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "stopping", True))
 
     def run_forever(self) -> None:
@@ -48,6 +50,7 @@ class Sweeper:
                 while self._needed():
                     self.sweep()
                     self._pause()
+                self._report()
                 continue
             return
 
@@ -63,20 +66,22 @@ class Sweeper:
                 self._next_adoption = time.monotonic() + ADOPT_EVERY
                 self.stacks.adopt()
             self.stacks.sweep()
-            # self._report()
+            self._report()
         except PilakeError as error:
             if str(error) != self._last_error:
                 log.warning("%s", error)
             self._last_error = str(error)
 
     def _report(self) -> None:
-        """Leave word in the lake for the Lake page. It is done here so that no task waits for it."""
-        if (held := self.stacks.leases.read().held()) != self._reported:
+        """Leave word in the lake for the Lake page, from a thread: a lake that is away must not hold up a sweep."""
+        held = self.stacks.leases.read().held()
+        if held != self._reported and not self._reporter.is_alive():
             from pilake.lake.workers import leave_worker_summary
 
-            machine = self.stacks.machine
-            leave_worker_summary(machine.workspace, stacks=held, budget=machine.budget)
-            self._reported = held
+            arguments = (self.stacks.machine.workspace, held, self.stacks.machine.budget)
+            self._reported, self._reporter = held, Thread(target=leave_worker_summary, args=arguments, daemon=True)
+            self._reporter.start()
+            self._reporter.join(EVERY)
 
     def _publish_if_due(self) -> None:
         busy = self._publishing is not None and self._publishing.poll() is None
