@@ -32,3 +32,23 @@ gold:
       JOIN silver.stores ON stores.id = orders.store_id
       GROUP BY ALL
       ORDER BY ALL
+
+# For reading: `pilake sql "FROM application.region_ranking"`, or Superset with `pilake stack up analytics`.
+views:
+  business:
+    sales: SELECT region, month, orders, revenue FROM staging.gold_revenue
+  application:
+    region_ranking: |
+      SELECT region, sum(orders) AS orders, sum(revenue) AS revenue, rank() OVER (ORDER BY sum(revenue) DESC) AS place
+      FROM business.sales
+      GROUP BY region
+
+dashboards:
+  shop:
+    title: Shop
+    charts:
+      - {title: Revenue, type: number, view: business.sales, value: sum(revenue)}
+      - {title: Orders, type: number, view: business.sales, value: sum(orders)}
+      - {title: Revenue by month, type: bar, view: business.sales, value: sum(revenue), by: [month, region]}
+      - {title: Share of each region, type: pie, view: business.sales, value: sum(revenue), by: region}
+      - {title: Regions, type: table, view: application.region_ranking}

@@ -9,6 +9,7 @@ from airflow.sdk import DAG, AssetAny, TaskGroup
 
 from pilake.airflow.failures import FailureNotice
 from pilake.airflow.operators import TableOperator, table_asset
+from pilake.airflow.serving import add_publish_task, report_dags
 from pilake.airflow.stacks import add_stack_tasks
 from pilake.airflow.workspaces import workspace_at
 from pilake.errors import ConfigError
@@ -18,10 +19,11 @@ from pilake.workspace import Workspace
 
 
 def pipeline_dags(dag_file: str | Path) -> dict[str, DAG]:
-    """The DAGs of the pipelines that have no mistakes, by name. `dag_file` is the caller's `__file__`."""
+    """The DAGs of the pipelines without mistakes and of their reports. `dag_file` is the caller's `__file__`."""
     workspace = workspace_at(dag_file)
     plan = load_plan(workspace)
-    return {name: _build(workspace, plan, name, str(dag_file)) for name in plan.files if not plan.errors(name)}
+    dags = {name: _build(workspace, plan, name, str(dag_file)) for name in plan.files if not plan.errors(name)}
+    return report_dags(workspace, plan, str(dag_file)) | dags
 
 
 def raise_mistakes(dag_file: str | Path) -> None:
@@ -77,4 +79,5 @@ def _build(workspace: Workspace, plan: Plan, name: str, dag_file: str) -> DAG:
         for stack in stacks_of(step, workspace):
             users.setdefault(stack, []).append(tasks[step.table])
     add_stack_tasks(users, workspace=workspace.root, dag=dag)
+    add_publish_task(dag, plan, workspace, tasks)
     return dag

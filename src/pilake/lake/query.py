@@ -5,24 +5,38 @@ import re
 from pilake.errors import ConfigError
 from pilake.lake.selection import select
 from pilake.lake.session import Session
+from pilake.lake.views import define_views, require_view
+from pilake.pipeline.plan import Plan, load_plan
 from pilake.pipeline.references import BadSqlError, references
+from pilake.pipeline.served import Served, served
+from pilake.pipeline.serving import TIERS
 from pilake.pipeline.steps import stored_name
 
 _SCHEMAS = ("bronze", "bronze_all", "silver", "gold")
 
 
-def define_tables(session: Session, sql: str, versions: dict[str, int] | None = None) -> None:
-    """Make a view for each table that a statement may read. Opening only those keeps a query cheap in a large lake."""
+def define_tables(session: Session, sql: str, versions: dict[str, int] | None = None, plan: Plan | None = None) -> None:
+    """Define the tables and views that a statement may read. Opening only those keeps a query cheap in a large lake."""
     lake = session.lake
     try:
         names = {reference.name for reference in references(sql)}
         exact = not any(re.match(r"information_schema\.|pg_|duckdb_", name) for name in names) and bool(names)
     except BadSqlError:  # SHOW, DESCRIBE, SUMMARIZE and the like
         names, exact = set(), False
-    if not exact and (names or re.search(rf"(?i)\b({'|'.join(_SCHEMAS)}|show|duckdb_\w+)\b", sql)):
+    words = "|".join((*_SCHEMAS, *TIERS))
+    everything = not exact and bool(names or re.search(rf"(?i)\b({words}|show|duckdb_\w+)\b", sql))
+
+    views, offered = {name for name in names if name.partition(".")[0] in TIERS}, Served()
+    if views or everything:
+        plan = plan or load_plan(lake.workspace)
+        offered = served(plan)
+        for name in sorted(views):
+            require_view(plan, offered, name)
+    if everything:
         stored = [name for name in lake.names() if "__" not in name]
-        names = {*stored, *(name.replace("bronze.", "bronze_all.", 1) for name in stored)}
-    for name in names:
+        names, views = {*stored, *(name.replace("bronze.", "bronze_all.", 1) for name in stored)}, set(offered.views)
+
+    for name in offered.needed_by(names):
         if name.partition(".")[0] in _SCHEMAS:
             selection = select(lake, name, version=(versions or {}).get(stored_name(name)))
             if selection:
@@ -30,3 +44,4 @@ def define_tables(session: Session, sql: str, versions: dict[str, int] | None = 
             elif exact:
                 lake.require(stored_name(name))
                 raise ConfigError(f"The lake has no table {name}.")
+    define_views(session, offered, views, strict=exact)

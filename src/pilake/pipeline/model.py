@@ -4,15 +4,15 @@ from datetime import timedelta
 from typing import Annotated, Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from croniter import croniter
 from pydantic import Field, field_validator
 
 from pilake.pipeline.base import Duration, Name, Names, Spec
 from pilake.pipeline.derived import DerivedSpec
+from pilake.pipeline.schedules import Schedule
+from pilake.pipeline.serving import Dashboard, MailedReport, Views
 from pilake.pipeline.sources import Source
 
 LAYERS = ("bronze", "silver", "gold")
-_PRESETS = ("@once", "@hourly", "@daily", "@weekly", "@monthly", "@quarterly", "@yearly")
 
 AnySource = Annotated[Source, Field(discriminator="source")]
 
@@ -29,7 +29,7 @@ class Pipeline(Spec):
     """A Pilake pipeline: dags/pipelines/NAME.yml is the DAG NAME."""
 
     description: str = ""
-    schedule: str | None = Field(
+    schedule: Schedule = Field(
         default=None, description="A cron line or @daily. Left out: by hand, or when another pipeline updates an input."
     )
     timezone: str = Field(default="UTC", description="The schedule's time zone, such as America/Sao_Paulo.")
@@ -45,17 +45,9 @@ class Pipeline(Spec):
     silver: dict[Name, DerivedSpec] = {}
     gold: dict[Name, DerivedSpec] = {}
 
-    @field_validator("schedule")
-    @classmethod
-    def _cron(cls, value: str | None) -> str | None:
-        if value is None or value in _PRESETS:
-            return value
-        if len(value.split()) != 5 or not croniter.is_valid(value, strict=True):
-            raise ValueError(
-                f"'{value}' is not a cron schedule: write minute, hour, day, month and weekday, "
-                f'as in "0 */4 * * *", or one of {", ".join(_PRESETS)}'
-            )
-        return value
+    views: Views = Views()
+    dashboards: dict[Name, Dashboard] = {}
+    reports: dict[Name, MailedReport] = {}
 
     @field_validator("timezone")
     @classmethod

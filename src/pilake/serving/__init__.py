@@ -1,0 +1,1 @@
+"""Showing the lake: read-only keys, Superset, Dremio, mailed reports and the Lake page."""

@@ -12,13 +12,14 @@ app = typer.Typer()
 
 @app.command()
 def sql(
-    query: Annotated[str, typer.Argument(help="DuckDB SQL over bronze.NAME, silver.NAME and gold.NAME.")],
+    query: Annotated[str, typer.Argument(help="DuckDB SQL over tables (gold.NAME), views and local files ('a.csv').")],
     form: Annotated[Literal["table", "csv", "json"], typer.Option("--format")] = "table",
     at: Annotated[
         list[str] | None, typer.Option(metavar="TABLE@N", help="Read a table as it was at a version.")
     ] = None,
 ) -> None:
     """Query the lake. Only the result goes to standard output."""
+    from pilake.cli.local_files import attach_files
     from pilake.cli.results import print_result
     from pilake.lake.catalog import Lake
     from pilake.lake.management import at_version
@@ -42,4 +43,4 @@ def sql(
         define_tables(session, query, versions)
         if not session.connection.extract_statements(query):
             raise ConfigError("The query is empty.")
-        print_result(session.stream(query), form)
+        print_result(session.stream(attach_files(session, query)), form)

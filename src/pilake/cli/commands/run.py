@@ -77,6 +77,7 @@ def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 8080) -> None:
 
 def _run_here(run: "Run", steps: "list[Step]") -> int:
     from pilake.runner.local import run_steps
+    from pilake.runner.publish import publish_after_run
 
     _keep_pandas_out()
     reports = {step.table: Report(step.table) for step in steps}
@@ -86,6 +87,7 @@ def _run_here(run: "Run", steps: "list[Step]") -> int:
     errors = [error for error in failed.values() if error]
     for error in errors:
         print(f"Error: {error}", file=sys.stderr)
+    publish_after_run(run.workspace, run.plan, steps[0].pipeline if steps else None)
     return min((error.exit_code for error in errors), default=0)
 
 
@@ -109,6 +111,8 @@ def _run_in_airflow(workspace: Workspace, name: str, steps: "list[Step]", allow_
         reports,
         {task: "failed" if state == "failed" else "not run" for task, state in states.items() if state != "success"},
     )
+    if states.pop("publish", "") == "failed":
+        print(f"Warning: publishing failed. `pilake publish` tries again. See {embedded.log}.", file=sys.stderr)
     if any(state != "success" for state in states.values()):
         for error in filter(None, errors):
             print(f"Error: {error}", file=sys.stderr)

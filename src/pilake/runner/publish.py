@@ -1,0 +1,123 @@
+"""Brings Superset and Dremio up to date, where they are up. It starts neither: each publishes when it starts."""
+
+import json
+import sys
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from filelock import FileLock
+
+from pilake.errors import PilakeError
+from pilake.lake.catalog import Lake
+from pilake.pipeline.plan import Plan, load_plan
+from pilake.pipeline.purposes import is_served
+from pilake.pipeline.served import served
+from pilake.serving.access import revoke_tables
+from pilake.serving.overview import VIEWS
+from pilake.workspace import Workspace
+
+if TYPE_CHECKING:
+    from pilake.serving.http import Login
+    from pilake.stacks.machine import Machine
+
+ANALYTICS, DREMIO = "analytics", "dremio"
+
+
+def publish(workspace: Workspace, plan: Plan, pipeline: str | None = None) -> list[str]:
+    """Gives the products that were brought up to date. With a pipeline, only what shows its tables is refreshed."""
+    lake = Lake(workspace)
+    revoke_tables(workspace, {table for table in plan.steps if not is_served(plan, table)})
+    _leave_views(lake, plan)
+    machine, up = _running(workspace)
+    dremio = _outside_dremio(workspace) or (stack_login(machine, DREMIO) if machine and DREMIO in up else None)
+    if not dremio and ANALYTICS not in up:
+        return []
+
+    from pilake.serving.dremio import publish_dremio
+    from pilake.serving.dremio_api import Dremio
+    from pilake.serving.offer import make_offer
+    from pilake.serving.superset import publish_superset
+    from pilake.serving.superset_api import Superset
+
+    workspace.local_dir.mkdir(parents=True, exist_ok=True)
+    with FileLock(workspace.local_dir / "publish.lock"):
+        offer, jobs = make_offer(lake, plan, pipeline), {}
+        if dremio:
+            jobs["Dremio"] = lambda: publish_dremio(Dremio(dremio), offer)
+        if machine and ANALYTICS in up:
+            flight = _flight(machine) if DREMIO in up and offer.keys else None
+            jobs["Superset"] = lambda: publish_superset(Superset(stack_login(machine, ANALYTICS)), offer, flight)
+        failures: list[PilakeError] = []
+        for product, job in jobs.items():
+            try:
+                failures += [PilakeError(f"Not published in {product}: {problem}") for problem in job()]
+            except PilakeError as error:
+                failures.append(error)
+    if failures:
+        kind = next((type(failure) for failure in failures if failure.retryable), type(failures[0]))
+        raise kind("\n".join(map(str, failures)))
+    return list(jobs)
+
+
+def publish_everywhere(workspace: Workspace, plan: Plan, pipeline: str) -> list[str]:
+    """After a task on any worker: the stacks may be up on another."""
+    from pilake.runner.stacks import open_stacks
+
+    try:
+        return publish(workspace, plan, pipeline)
+    finally:
+        if workspace.setting("PILAKE_WORKER"):
+            open_stacks(workspace).ask_others_to_publish([ANALYTICS, DREMIO])
+
+
+def publish_after_run(workspace: Workspace, plan: Plan, pipeline: str | None = None) -> None:
+    """The tables are written by now, so a failure here is only a warning."""
+    try:
+        publish(workspace, plan, pipeline)
+    except (PilakeError, OSError) as error:
+        print(f"Warning: {error}\nThe tables are not affected. `pilake publish` tries again.", file=sys.stderr)
+
+
+def after_start(machine: "Machine") -> None:
+    """A stack catches up with what was written while it was down. It stays up even if that fails."""
+    publish_after_run(machine.workspace, load_plan(machine.workspace))
+
+
+def stack_login(machine: "Machine", stack: str) -> "Login":
+    from pilake.serving.http import Login
+
+    service, port = ("superset", 8088) if stack == ANALYTICS else ("dremio", 9047)
+    password = machine.stack(stack).variables[f"PILAKE_{service.upper()}_PASSWORD"]
+    return Login(f"http://{machine.address(stack, service, port)}", "pilake", password)
+
+
+def _flight(machine: "Machine") -> "Login":
+    return replace(stack_login(machine, DREMIO), url="dremio:32010")  # the two stacks share a network
+
+
+def _outside_dremio(workspace: Workspace) -> "Login | None":
+    if not (url := workspace.setting("PILAKE_DREMIO_URL")):
+        return None
+    from pilake.serving.http import Login
+
+    return Login(
+        url.rstrip("/"), workspace.setting("PILAKE_DREMIO_USER", "pilake"), workspace.setting("PILAKE_DREMIO_PASSWORD")
+    )
+
+
+def _running(workspace: Workspace) -> "tuple[Machine | None, set[str]]":
+    if not (workspace.local_dir / "stacks" / "ledger.json").exists():  # no stack was ever started: leave Docker alone
+        return None, set()
+    from pilake.stacks.definition import stack_file
+    from pilake.stacks.machine import Machine
+
+    machine = Machine(workspace)
+    return machine, {name for name in (ANALYTICS, DREMIO) if stack_file(workspace, name) and machine.is_up(name)}
+
+
+def _leave_views(lake: Lake, plan: Plan) -> None:
+    """For the Lake page."""
+    views = {name: {"reads": view.reads, "pipeline": view.pipeline} for name, view in served(plan).views.items()}
+    content, earlier = json.dumps(views).encode(), lake.store.get(VIEWS)
+    if content != (earlier or b"{}"):
+        lake.store.put(VIEWS, content)

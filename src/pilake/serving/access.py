@@ -1,0 +1,166 @@
+"""Read-only S3 keys that MinIO itself limits to the served tables.
+
+They are access keys of the lake's own user, each with a policy. MinIO lets any user make those, and they can only
+do less than their parent, so no root key is needed. A policy holds 4 KB, so a large lake takes several keys.
+Both halves of a key are derived from the parent's secret and the policy: every worker arrives at the same keys,
+and the lake records only which tables each one reads.
+"""
+
+import hmac
+import json
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+from urllib.parse import urlsplit
+
+from pilake.errors import ConfigError, TransientError
+from pilake.lake.layout import LAYER_FOLDERS, table_folder
+from pilake.lake.store import BucketStore, open_store
+from pilake.pipeline.plan import Plan
+from pilake.pipeline.purposes import is_served
+from pilake.pipeline.steps import Step
+from pilake.workspace import Workspace
+
+RECORDS = "_serving/keys"
+POLICY_BYTES = 3900  # MinIO's limit is 4096, after it has rewritten the text
+_OWN_KEY = (
+    "Make a read-only key with the policy that `pilake publish --policy` prints, "
+    "and set PILAKE_READER_KEY_ID and PILAKE_READER_SECRET."
+)
+
+
+@dataclass(frozen=True)
+class ReaderKey:
+    id: str
+    secret: str = field(repr=False)
+    tables: tuple[str, ...]
+
+
+def policy(store: BucketStore, tables: list[str]) -> dict[str, Any]:
+    """Reads these tables, and lists the folders that lead to them. Hadoop, in Dremio, asks for each one by name."""
+    start = f"{store.prefix}/" if store.prefix else ""
+    layers = [start + LAYER_FOLDERS[layer] for layer in ("silver", "gold")]
+    above = [start[: end + 1] for end, letter in enumerate(start) if letter == "/"]
+    folders = [start + table_folder(table) for table in tables]
+    objects = [*(path[:-1] for path in above), *layers, *folders, *(f"{folder}/*" for folder in folders)]
+    bucket = f"arn:aws:s3:::{store.bucket}"
+    listing = {"Effect": "Allow", "Action": ["s3:ListBucket"], "Resource": [bucket]}
+    return {
+        "Version": "2012-10-17",
+        "Statement": [
+            {"Effect": "Allow", "Action": ["s3:GetObject"], "Resource": [f"{bucket}/{path}" for path in objects]},
+            {"Effect": "Allow", "Action": ["s3:GetBucketLocation"], "Resource": [bucket]},
+            {**listing, "Condition": {"StringLike": {"s3:prefix": [f"{layer}/*" for layer in layers]}}},
+            {**listing, "Condition": {"StringEquals": {"s3:prefix": ["", *above], "s3:delimiter": ["/"]}}},
+        ],
+    }
+
+
+def _minio_policy(store: BucketStore, tables: list[str]) -> dict[str, Any]:
+    # MinIO lets a key make further keys for its parent, without the limits, unless that is denied outright.
+    document = policy(store, tables)
+    document["Statement"].append({"Effect": "Deny", "Action": ["admin:*"]})
+    return document
+
+
+def _groups(store: BucketStore, tables: list[str]) -> list[list[str]]:
+    groups: list[list[str]] = []
+    for table in tables:
+        if groups and len(json.dumps(_minio_policy(store, [*groups[-1], table]))) <= POLICY_BYTES:
+            groups[-1].append(table)
+        else:
+            groups.append([table])
+    return groups
+
+
+def provide_keys(workspace: Workspace, store: BucketStore, tables: list[str]) -> list[ReaderKey]:
+    """Keys that together read exactly these tables. Earlier ones are deleted."""
+    if own := workspace.setting("PILAKE_READER_KEY_ID"):
+        if own == store.s3.access_key or not workspace.setting("PILAKE_READER_SECRET"):
+            raise ConfigError("PILAKE_READER_KEY_ID needs its secret, and must not be the lake's own key.", _OWN_KEY)
+        _revoke(store, lambda *_: True)
+        return [ReaderKey(own, workspace.setting("PILAKE_READER_SECRET"), tuple(tables))]
+    keys = []
+    for group in _groups(store, tables):
+        document = _minio_policy(store, group)
+        digest = hmac.new(store.s3.secret_key.encode(), json.dumps(document).encode(), "sha256").hexdigest()
+        keys.append(key := ReaderKey(f"pilake{digest[:14]}", digest[24:], tuple(group)))
+        if not _works(store, key):
+            _create(store, key, document)
+    _revoke(store, lambda key_id, _: key_id not in {key.id for key in keys})
+    return keys
+
+
+def _create(store: BucketStore, key: ReaderKey, document: dict[str, Any]) -> None:
+    record = f"{RECORDS}/{key.id}"
+    store.put(record, json.dumps(key.tables).encode())  # first, so that no key exists that nobody would revoke
+    try:
+        with _admin(store) as admin:
+            admin.add_service_account(access_key=key.id, secret_key=key.secret, name="pilake", policy=document)
+    except ConfigError:
+        if not _works(store, key):  # or else another worker has just made it
+            store.delete([record])
+            raise
+
+
+def _works(store: BucketStore, key: ReaderKey) -> bool:
+    try:
+        reader = BucketStore(store.url, replace(store.s3, access_key=key.id, secret_key=key.secret))
+        reader.folders(table_folder(key.tables[0]))
+    except ConfigError:
+        return False
+    return True
+
+
+def withdraw(workspace: Workspace, plan: Plan, step: Step) -> None:
+    """Before a table that is not served is written, delete any key that could still read it."""
+    if step.layer != "bronze" and workspace.lake_url.startswith("s3://") and not is_served(plan, step.table):
+        revoke_tables(workspace, {step.table})
+
+
+def revoke_tables(workspace: Workspace, tables: set[str]) -> None:
+    """Delete the keys that read any of these tables. The others that they read are back after the next publishing."""
+    if tables and isinstance(store := open_store(workspace), BucketStore):
+        _revoke(store, lambda _, read: not tables.isdisjoint(read))
+
+
+def _revoke(store: BucketStore, unwanted: Callable[[str, list[str]], bool]) -> None:
+    for entry in list(store.entries(RECORDS)):
+        key_id = entry.key.rpartition("/")[2]
+        if unwanted(key_id, json.loads(store.get(entry.key) or b"[]")):
+            with _admin(store) as admin:
+                admin.delete_service_account(key_id)
+            store.delete([entry.key])
+
+
+@contextmanager
+def _admin(store: BucketStore) -> Iterator[Any]:
+    import urllib3
+    from minio import MinioAdmin
+    from minio.credentials import StaticProvider
+    from minio.error import MinioAdminException
+
+    if not store.s3.endpoint:
+        raise ConfigError("Pilake makes read-only keys only on MinIO, and this lake is on AWS.", _OWN_KEY)
+    address = urlsplit(store.s3.endpoint)
+    client = MinioAdmin(
+        endpoint=address.netloc,
+        credentials=StaticProvider(store.s3.access_key, store.s3.secret_key),
+        region=store.s3.region,
+        secure=address.scheme == "https",
+        http_client=urllib3.PoolManager(timeout=120, retries=2, ca_certs=store.s3.ca_file or None),
+    )
+    server = f"The S3 server at {store.s3.endpoint}"
+    try:
+        yield client
+    except MinioAdminException as error:
+        if re.search("Status: 5(?!01)", str(error)):
+            raise TransientError(f"{server} failed to change a read-only key.", "Try again.") from None
+        if "ServiceAccountNotFound" not in str(error):  # deleted already
+            code = re.search(r'"Code":"(\w+)"|<Code>(\w+)|Status: (\d+)(?!.*Code)', str(error))
+            cause = next(filter(None, code.groups())) if code else "no reason"
+            raise ConfigError(f"{server} refused to change a read-only key ({cause}).", _OWN_KEY) from None
+    except urllib3.exceptions.HTTPError as error:
+        raise TransientError(f"{server} does not answer: {type(error).__name__}.", "Check that it is up.") from None

@@ -1,0 +1,25 @@
+// Inside Airflow the page follows Airflow's theme, and by itself the system's.
+const host = window.parent === window ? null : window.parent.document.documentElement;
+function followTheme() {
+  const dark = host ? host.classList.contains("dark") : matchMedia("(prefers-color-scheme: dark)").matches;
+  document.documentElement.classList.toggle("dark", dark);
+}
+followTheme();
+if (host) new MutationObserver(followTheme).observe(host, { attributeFilter: ["class"] });
+
+function filter(text) {
+  const words = text.toLowerCase().split(/\s+/);
+  for (const item of document.querySelectorAll("[data-find]")) {
+    item.hidden = !words.every((word) => item.dataset.find.toLowerCase().includes(word));
+  }
+  for (const group of document.querySelectorAll("[data-group]")) {
+    group.hidden = !group.querySelector("[data-find]:not([hidden])");
+  }
+  const none = document.getElementById("no-match");
+  if (none) none.hidden = Boolean(document.querySelector("tr[data-find]:not([hidden])"));
+}
+
+addEventListener("DOMContentLoaded", () => {
+  for (const time of document.querySelectorAll("time")) time.title = new Date(time.dateTime).toLocaleString();
+  document.getElementById("filter")?.addEventListener("input", (event) => filter(event.target.value));
+});

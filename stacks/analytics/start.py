@@ -1,0 +1,35 @@
+"""Prepares Superset's database and its administrator, and gives gunicorn the application."""
+
+import os
+import shutil
+import subprocess
+from importlib.metadata import version
+from pathlib import Path
+
+HOME = Path(os.environ["SUPERSET_HOME"])
+
+
+def prepare_database():
+    database, marker = HOME / "superset.db", HOME / f"migrated-{version('apache-superset')}"
+    if not database.exists():
+        shutil.copy("/opt/empty/superset.db", HOME / "new.db")
+        marker.touch()
+        (HOME / "new.db").replace(database)
+    elif not marker.exists():
+        subprocess.run(["superset", "db", "upgrade"], check=True)
+        subprocess.run(["superset", "init"], check=True)
+        marker.touch()
+
+
+def application():
+    prepare_database()
+    from superset.app import create_app
+
+    app = create_app()
+    with app.app_context():
+        security, password = app.appbuilder.sm, os.environ["SUPERSET_PASSWORD"]
+        if user := security.find_user("pilake"):
+            security.reset_password(user.id, password)  # publishing logs in with it
+        else:
+            security.add_user("pilake", "Pilake", "Admin", "pilake@localhost", security.find_role("Admin"), password)
+    return app
