@@ -1,5 +1,6 @@
 """The lines under a header, sorted into rows, rejects, and the notes under the table."""
 
+import re
 from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
@@ -7,7 +8,8 @@ import pyarrow.compute as pc
 
 from pilake.sources.base import Reject
 from pilake.sources.file.cells import NOTE, TOTAL
-from pilake.sources.file.layout import Layout, kind_of
+from pilake.sources.file.head import kind_of
+from pilake.sources.file.layout import Layout
 from pilake.sources.file.lines import Line
 from pilake.sources.file.reading import Reading
 
@@ -88,7 +90,7 @@ class _Body:
             if self._starts_notes(lines[index], after_blank=index > 0 and not any(lines[index - 1].cells)):
                 notes = [line for line in lines[index:] if line.filled()]
                 # What has the look of another table is kept, among the rejects.
-                others = [line for line in notes if len(line.filled()) > 2]
+                others = [line for line in notes if len(line.filled()) > 2 and not _is_split_note(line)]
                 self._reading.report.count("title and note lines", len(notes) - len(others))
                 self._reading.found["notes"] = f"from line {lines[index].number}"
                 return lines[:index] + others
@@ -111,7 +113,7 @@ class _Body:
         filled = line.filled()
         if self._fault(line) or len(filled) < 2:
             return False
-        if filled[0].endswith(":") and len(filled) == 2 and NOTE.match(filled[0]):
+        if _is_split_note(line):
             return False
         return len(filled) > 2 or not self._layout.typed or any(kind_of(cell) != "word" for cell in filled[1:])
 
@@ -119,8 +121,10 @@ class _Body:
         filled = line.filled()
         if not filled:
             return False
-        if NOTE.match(filled[0]) and (self._fault(line) or (len(filled) <= 2 and self._width > 1)):
-            return not (len(filled) == 2 and not self._fault(line) and not filled[0].endswith(":"))
+        if _is_split_note(line):
+            return True
+        if NOTE.match(filled[0]) and (self._fault(line) or (len(filled) == 1 and self._width > 1)):
+            return True
         if len(filled) > 1 or kind_of(filled[0]) != "word" or line.broken or self._width == 1:
             return False
         words = len(filled[0].split())
@@ -134,3 +138,13 @@ class _Body:
 
     def _total_seen(self) -> None:
         self._reading.warn("it has a Total row, which was loaded like any other. Leave it out when you add up.")
+
+
+def _is_split_note(line: Line) -> bool:
+    """As in `Fonte:;IBGE`, or a sentence whose own punctuation gives it as many fields as a row."""
+    label, *rest = line.filled()
+    if not (rest and ":" in label and NOTE.match(label)):
+        return False
+    if len(rest) == 1 and label.endswith(":"):
+        return True
+    return not re.search(r"[,;](?! )|[\t|]", line.raw.rstrip(",;")) and "word" in map(kind_of, rest)

@@ -12,7 +12,7 @@ import pyarrow as pa
 from pilake.lake.names import plain_name
 from pilake.lake.types import TIMESTAMP
 from pilake.sources.file.dates import DAY_FIRST, MONTH_FIRST, PIVOT
-from pilake.sources.file.evidence import Evidence, gather, names_a_code, names_money
+from pilake.sources.file.evidence import Evidence, gather, names_a_code, names_a_date, names_money
 from pilake.sources.file.reading import Reading
 
 T = TypeVar("T")
@@ -92,6 +92,8 @@ def widest(one: pa.DataType, other: pa.DataType) -> pa.DataType:
         return TIMESTAMP
     if all(pa.types.is_decimal(kind) or kind == pa.int64() for kind in kinds):
         return pa.decimal128(38, max(getattr(kind, "scale", 0) for kind in kinds))
+    if all(pa.types.is_decimal(kind) or kind in (pa.int64(), pa.float64()) for kind in kinds):
+        return pa.float64()
     return TEXT
 
 
@@ -147,6 +149,10 @@ class _Chooser:
             )
         kind = _number_type(evidence, column.mark, fractional=bool(column.unit) or names_money(column.name))
         fitting = sum(count for number, count in evidence.numbers if number.value(column.mark) is not None)
+        if names_a_date(column.name) and all(10_000 < max(number.values.values()) < 100_000 for number in numbers):
+            self._warn(
+                column, "may hold a spreadsheet's day numbers. To read them as dates, set its type in `columns`."
+            )
         if kind == pa.int64() and evidence.codes:
             return TEXT  # such as invoice numbers, some with a letter
         return self._if_enough(column, kind, fitting, "numbers") if kind else TEXT
@@ -188,10 +194,11 @@ class _Chooser:
         """For a column in which every separator is followed by exactly three digits."""
         if column.unit == "R$":
             return ","
-        delimiter = self._reading.found.get("delimiter")
+        found = self._reading.found
+        delimiter = found.get("delimiter") or found.get("format", "")
         unclear = [number.values for number, _ in self._evidence[column.name].numbers if not number.is_neutral()]
         written = {min(values, key=lambda mark: abs(values[mark])) for values in unclear}
-        mark = {",": ".", ";": ",", None: "."}.get(delimiter, "")
+        mark = {",": ".", ";": ",", "json": ".", "jsonl": "."}.get(delimiter, "")
         if written != {mark}:
             return ""
         other = "," if mark == "." else "."

@@ -41,6 +41,7 @@ _DIGITS_ONLY = {
     "": re.compile(r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)" + _CLOCK),
     "ordered": re.compile(r"(?P<first>\d\d)(?P<next>\d\d)(?P<year>\d{4})" + _CLOCK),
 }
+_SERIAL = re.compile(r"\0?([1-9]\d{4}([.,]\d+)?)", re.ASCII)
 _SIMPLE_CLOCK = r"([ T]\d\d:\d\d(:\d\d(\.\d{1,6})?)?)?"
 
 
@@ -59,8 +60,11 @@ class Moment(NamedTuple):
 
 
 def parse_moment(text: str, *, declared: bool = False) -> Moment | None:
-    """20240131 and 31012024 count only in a column that is `declared` to hold dates."""
+    """20240131, 31012024 and a spreadsheet's day number count only in a column that is `declared` to hold dates."""
     text = text.strip()
+    if declared and (serial := _SERIAL.fullmatch(text)):
+        moment = datetime(1899, 12, 30) + timedelta(seconds=round(float(serial[1].replace(",", ".")) * 86400))
+        return Moment(dict.fromkeys((DAY_FIRST, MONTH_FIRST), moment), moment.time() != time(), False)
     for form in [*_FORMS, *_DIGITS_ONLY.values()] if declared else _FORMS:
         if len(text) < 60 and (match := form.fullmatch(text)):
             parts = match.groupdict()
@@ -114,8 +118,8 @@ def to_moments(texts: pa.Array, kind: pa.DataType, order: str, zone: str | None,
     done = _from_iso(texts, kind, zone, first) if re.match(r"\d{4}-\d\d-\d\d", first) else None
     if done is None:
         done = _from_iso(_as_iso(texts, order, "" if pa.types.is_date(kind) else _SIMPLE_CLOCK), kind, zone, "")
-    if done is not None and pa.types.is_date(kind) and (pc.min(done.view(pa.int32())).as_py() or 0) < -719162:
-        done = None  # Arrow takes the year 0000, which nothing else can read
+    if done is not None and pc.any(pc.starts_with(texts, "0000")).as_py():
+        done = None  # Arrow takes the year 0, which nothing else can read
     return completed(done, texts, kind, one)
 
 

@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from pilake.sources.base import Reject, Rows
-from pilake.sources.file import limits
 from pilake.sources.file.arrays import content
+from pilake.sources.file.blocks import TAIL_BYTES, Blocks
 from pilake.sources.file.body import table_parts
 from pilake.sources.file.encoding import utf8_pieces
 from pilake.sources.file.layout import HEAD_LINES, Layout, find_layout
@@ -24,15 +24,15 @@ from pilake.sources.file.lines import NO_DELIMITER, Dialect, Line, detect_dialec
 from pilake.sources.file.reading import Reading
 from pilake.sources.file.typed import SAMPLE_BYTES, typed_rows
 
-BLOCK_BYTES = 4 << 20
+BLOCK_BYTES = 2 << 20
 HEAD_BYTES = 1 << 20
-TAIL_BYTES = 32 << 10
+RETRY_BYTES = 128 << 10
 _PROBES, _PROBE_BYTES = 12, 32 << 10
 
 
 def read_delimited(file: IO[bytes], reading: Reading, *, can_seek: bool) -> Iterator[Rows | Reject]:
     windows = _windows(file) if can_seek and not reading.glance else []
-    text = _Text(utf8_pieces(file, reading), reading)
+    text = Blocks(utf8_pieces(file, reading), reading)
     dialect, head = _head(text, reading)
     layout = find_layout(head, reading)
     if layout is None:
@@ -44,91 +44,11 @@ def read_delimited(file: IO[bytes], reading: Reading, *, can_seek: bool) -> Iter
         reading.warn("some quotes follow no rule, and were kept as text. If none is special, set `quote: false`.")
 
 
-class _Text:
-    """UTF-8 in blocks of whole lines."""
-
-    def __init__(self, pieces: Iterator[bytes], reading: Reading) -> None:
-        self._pieces, self._reading = pieces, reading
-        self._buffer = b""
-        self._returned = 0
-        self._exhausted = False
-        self.line = 1
-        self.ended = False
-
-    def take(self, size: int, quote: bytes = b"") -> bytes:
-        """The next block. With `quote`, it ends outside quotes if it can. The last block has the last lines."""
-        size += self._returned
-        while True:
-            self._fill(size + TAIL_BYTES)
-            buffer = self._buffer
-            if self._exhausted and len(buffer) <= self._returned + 2 * TAIL_BYTES:
-                cut = 0
-            else:
-                cut = _line_end(buffer, len(buffer) - TAIL_BYTES)
-            if cut > self._returned or self._exhausted:
-                break
-            if len(buffer) > limits.ROW_BYTES + TAIL_BYTES:
-                raise self._reading.too_long(self.line)
-            size = len(buffer) + BLOCK_BYTES
-        if cut <= self._returned:
-            cut, self.ended = len(buffer), True
-        elif quote:
-            cut = _outside_quotes(buffer, cut, quote, self._returned)
-        self._buffer, self._returned = buffer[cut:], 0
-        if cut > limits.ROW_BYTES and re.search(rb"(?:\A|[\r\n])[^\r\n]{%d}" % limits.ROW_BYTES, buffer):
-            raise self._reading.too_long(self.line)
-        return buffer[:cut]
-
-    def give_back(self, text: str, *, unfinished: bool) -> None:
-        data = text.encode()
-        if unfinished and len(data) > limits.ROW_BYTES:
-            raise self._reading.too_long(self.line)
-        self._buffer = data + self._buffer
-        self._returned = len(data) if unfinished else 0
-        self.ended = self.ended and not data
-
-    def _fill(self, size: int) -> None:
-        pieces, total = [self._buffer], len(self._buffer)
-        while total < size and not self._exhausted:
-            piece = next(self._pieces, None)
-            if piece is None:
-                self._exhausted = True
-                pieces[-1] = pieces[-1].removesuffix(b"\x1a")  # MS-DOS's end of file
-            else:
-                pieces.append(self._without_nul(piece) if b"\0" in piece else piece)
-                total += len(piece)
-        self._buffer = b"".join(pieces)
-
-    def _without_nul(self, piece: bytes) -> bytes:
-        if b"\0" in piece.rstrip(b"\0\r\n"):
-            self._reading.warn("it has NUL characters, which were left out.")
-        return piece.replace(b"\0", b"")
-
-
-def _line_end(data: bytes, before: int) -> int:
-    """The position after the last line end before `before`, or 0."""
-    cut = data.rfind(b"\n", 0, max(0, before)) + 1
-    cut = data.rfind(b"\r", cut, max(0, before)) + 1 or cut
-    return cut + (cut > 0 and data[cut - 1 : cut + 1] == b"\r\n")
-
-
-def _outside_quotes(data: bytes, cut: int, quote: bytes, floor: int) -> int:
-    earlier, count = cut, data.count(quote, 0, cut)
-    for _ in range(1000):
-        if count % 2 == 0:
-            return earlier
-        end, earlier = earlier, _line_end(data, earlier - 2)
-        if earlier <= floor:
-            break
-        count -= data.count(quote, earlier, end)
-    return cut
-
-
-def _head(text: _Text, reading: Reading) -> tuple[Dialect, list[Line]]:
+def _head(text: Blocks, reading: Reading) -> tuple[Dialect, list[Line]]:
     settings = reading.settings
     start = text.take(HEAD_BYTES).decode()
     if not text.ended and len(start) < HEAD_BYTES / 2:  # a short file: its last lines were held back
-        text.give_back(start, unfinished=True)
+        text.give_back(start.encode(), unfinished=True)
         start = text.take(HEAD_BYTES).decode()
     if hint := re.match(r'"?sep=([^\w\r\n])"?[,;\t]*(\r\n|\r|\n)', start):
         settings = settings.model_copy(update={"delimiter": settings.delimiter or hint[1]})
@@ -142,23 +62,30 @@ def _head(text: _Text, reading: Reading) -> tuple[Dialect, list[Line]]:
         split = dialect.split(start, text.line, final=text.ended, most=wanted - len(lines))
         lines += split.lines
         text.line = split.next_number
-        text.give_back(split.rest, unfinished=len(lines) < wanted)
+        text.give_back(split.rest.encode(), unfinished=len(lines) < wanted)
         if text.ended or len(lines) == wanted or (len(lines) > wanted - HEAD_LINES + 20 and split.rest == ""):
             return dialect, lines
         start = text.take(HEAD_BYTES).decode()
 
 
-def _rest(text: _Text, dialect: Dialect, layout: Layout) -> Iterator[Line | pa.Table]:
+def _rest(text: Blocks, dialect: Dialect, layout: Layout) -> Iterator[Line | pa.Table]:
     fast = _FastParser(dialect, layout)
+    doubtful = 0  # bytes of a refused block, tried again in small ones so that one bad row slows down few others
     while not text.ended:
-        block = text.take(BLOCK_BYTES, dialect.quote.encode() if fast.multiline else b"")
+        small = doubtful > 0
+        block = text.take(RETRY_BYTES if small else BLOCK_BYTES, dialect.quote.encode() if fast.multiline else b"")
+        doubtful -= len(block)
         if not text.ended and (parsed := fast.parse(block)):
             text.line += parsed[1]
             yield parsed[0]
             continue
+        if not text.ended and not small and len(block) > 2 * RETRY_BYTES:
+            text.give_back(block, unfinished=False)
+            doubtful = len(block)
+            continue
         split = dialect.split(block.decode(), text.line, final=text.ended)
         text.line = split.next_number
-        text.give_back(split.rest, unfinished=True)
+        text.give_back(split.rest.encode(), unfinished=True)
         yield from split.lines
 
 
@@ -167,9 +94,9 @@ class _FastParser:
         self._dialect, self._layout = dialect, layout
         self._width = len(layout.names)
         self.multiline = False
-        self._trusted = False
         d, q = f"\\x{ord(dialect.delimiter):02x}", dialect.quote or '"'
         cell = rf"(?:{q}(?:[^{q}]|{q}{q})*{q}|(?:[^{q}{d}\r\n=][^{d}\r\n]*|=(?:[^{q}{d}\r\n][^{d}\r\n]*)?)?)"
+        self._inner_quote = re.compile(rf"{q}(?<![{d}\r\n]{q})(?![{d}\r\n])(?<!\A{q})".encode())
         self._well_formed = rf"\A(?:{cell}[{d}\r\n])*\z"
 
     def parse(self, block: bytes) -> tuple[pa.Table, int] | None:
@@ -192,10 +119,9 @@ class _FastParser:
             broken = any(b"\n" in data or b"\r" in data for data in contents)
             self.multiline |= broken
             # Arrow drops a quote that is out of place, and lets one that is not closed swallow the next rows.
-            if broken or not self._trusted or self._dialect.strays or any(quote in data for data in contents):
-                if not pc.match_substring_regex(pa.scalar(block, pa.binary()), self._well_formed).as_py():
-                    return None
-                self._trusted = True
+            suspect = broken or any(quote in data for data in contents) or self._inner_quote.search(block)
+            if suspect and not pc.match_substring_regex(pa.scalar(block, pa.binary()), self._well_formed).as_py():
+                return None
             if broken:
                 lines = block.count(b"\n") + block.count(b"\r") - block.count(b"\r\n")
         trimmed = self._trimmed(columns, contents, block, quoted)

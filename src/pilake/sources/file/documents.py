@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from decimal import Decimal
+from itertools import chain, islice
 from typing import Any
 
 from pilake.errors import DataError
@@ -13,7 +14,10 @@ from pilake.sources.file.reading import Reading
 from pilake.sources.jsontext import MAX_NESTING, parse_json
 
 # Control characters are let through, because programs do write raw tabs and line breaks in strings.
-_DECODER = json.JSONDecoder(parse_float=Decimal, strict=False)
+# NaN is how Python writes a missing number, and as a float it would make a column of money inexact.
+_DECODER = json.JSONDecoder(
+    parse_float=Decimal, parse_constant=lambda word: None if word == "NaN" else float(word), strict=False
+)
 _SKIPPED = re.compile(r"(?:[\s\ufeff\x1e\0]+|//[^\n\r]*[\r\n]|```\w*)*")
 _ENVELOPES = {"data", "dados", "items", "itens", "results", "result", "resultados", "records", "registros", "rows"}
 _ENVELOPES |= {"value", "values", "features", "content", "docs", "hits", "response", "lista", "list"}
@@ -31,7 +35,10 @@ def json_lines(pieces: Iterator[bytes], reading: Reading) -> Iterator[Sized | Re
             if len(line) > limits.ROW_BYTES:
                 raise reading.too_long(number)
             try:
-                yield parse_json(line), len(line)
+                if b"NaN" in line:
+                    yield from _odd_line(line, number, reading)
+                else:
+                    yield parse_json(line), len(line)
             except ValueError:
                 yield from _odd_line(line, number, reading)
             except DataError as error:
@@ -71,9 +78,21 @@ class Document:
                 if not (yield from self._descend([key for key in path if key])):
                     raise self._reading.refuse(f"there is nothing at '{wanted}'.", "Correct `records`.")
             elif sign == "[":
-                yield from self._array()
+                yield from self._named(self._array())
             else:
                 yield from self._lone_value()
+
+    def _named(self, records: Iterator[Sized]) -> Iterator[Sized]:
+        """Rows as lists, under a first list of names, as spreadsheets' APIs give them."""
+        start = list(islice(records, 2))
+        names = start[0][0] if len(start) == 2 and all(type(record) is list for record, _ in start) else []
+        if len(names) < 2 or not all(type(name) is str for name in names) or len(set(names)) < len(names):
+            yield from chain(start, records)
+            return
+        self._reading.warn("its first list was taken for the names of the columns.")
+        for row, size in chain(start[1:], records):
+            fits = type(row) is list and len(row) <= len(names)
+            yield dict(zip(names, row, strict=False)) if fits else row, size
 
     def _lone_value(self) -> Iterator[Sized]:
         found = self._value(or_none=True)
@@ -85,12 +104,14 @@ class Document:
         alone = not self._peek() and "records" not in self._reading.found
         self._reading.found["records"] = ""
         path, records = _unwrapped(value) if alone else ([], None)
+        if alone and records is None:
+            records = _transposed(value)
         if records is None:
             if alone and isinstance(value, dict) and any(map(_is_table, value.values())):
                 self._reading.warn("it was read as one row. To read a list in it as rows, set `records` to its name.")
             yield value, size
             return
-        self._mention(path, beside=len(value) > 1 or len(path) > 1)
+        self._mention(path, beside=bool(path) and (len(value) > 1 or len(path) > 1))
         for record in records:
             yield record, size // len(records)
 
@@ -168,9 +189,7 @@ class Document:
             except json.JSONDecodeError as error:
                 cut_short = error.pos > len(self._text) - 20 or error.msg.startswith("Unterminated")
                 if len(self._text) - self._at > limits.ROW_BYTES and cut_short:
-                    if or_none:
-                        return None
-                    raise self._reading.too_long(self._here()) from None
+                    break
                 if not cut_short or not self._more(len(self._text) - self._at):
                     raise self._invalid(error.msg.lower().removesuffix(" at"), error.pos) from None
             except RecursionError:
@@ -180,8 +199,13 @@ class Document:
             except (ValueError, ArithmeticError):
                 raise self._invalid("a number is too long", self._at) from None
             else:
+                if end - self._at > limits.ROW_BYTES:
+                    break
                 size, self._at = end - self._at, end
                 return value, size
+        if or_none:
+            return None
+        raise self._reading.too_long(self._here())
 
     def _more(self, size: int = 1) -> bool:
         """Add at least `size` bytes, if the file has any left."""
@@ -210,6 +234,16 @@ class Document:
 
 def _is_table(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(item, dict) for item in value)
+
+
+def _transposed(value: Any) -> list[Any] | None:
+    """What pandas writes by default: for each column, an object of values by row number."""
+    columns = list(value.values()) if isinstance(value, dict) else []
+    if not columns or not all(isinstance(column, dict) and column.keys() == columns[0].keys() for column in columns):
+        return None
+    if list(columns[0]) != [str(number) for number in range(len(columns[0]) or 1)]:
+        return None
+    return [{name: column[row] for name, column in value.items()} for row in columns[0]]
 
 
 def _unwrapped(value: Any, depth: int = 0) -> tuple[list[str], list[Any] | None]:

@@ -26,6 +26,7 @@ _USUAL = set("áàâãäçéèêëíîïñóôõöúùûüßÁÀÂÃÄÇÉÈÊÍ
 _UTF8_ACCENT = re.compile(rb"\xc3[\x81\x83\x87\x89\x95\xa1-\xa3\xa7\xa9\xaa\xad\xb3-\xb5\xba]")
 _DECOMPOSED = re.compile("[A-Za-z][\u0300-\u0333]+")
 _ASCII = bytes(range(128))
+_AS_IN_LATIN1 = _ASCII + bytes(range(0xA0, 0x100))
 
 codecs.register_error(
     "pilake-western",
@@ -52,6 +53,8 @@ def utf8_pieces(file: IO[bytes], reading: Reading) -> Iterator[bytes]:
     piece = piece[decoder.skip :]
     while piece:
         following = file.read(PIECE_BYTES)
+        if following.startswith(b"\xcc") or piece.endswith(b"\xcc"):  # keep an accent with its letter
+            piece, following = piece + following[:4], following[4:]
         text = decoder.feed(piece, last=not following)
         yield composed(text.decode()).encode() if reading.settings.tidy and b"\xcc" in text else text
         piece = following
@@ -116,10 +119,10 @@ class _Decoder:
         self._held = b""
         if piece.isascii():
             return piece
-        if not last:  # hold back what may be half of a character, and the letter that an accent may follow
-            whole = len(piece.rstrip(bytes(range(0x80, 0xC0)))) - 1
-            if whole >= max(0, len(piece) - 4):
-                piece, self._held = piece[:whole], piece[whole:]
+        if not last and piece[-1] > 0x7F:  # hold back what may be half of a character
+            start = next((at for at in range(-1, -min(4, len(piece)) - 1, -1) if piece[at] > 0xBF), 0)
+            if start:
+                piece, self._held = piece[:start], piece[start:]
             if piece.isascii():
                 return piece
         first, self._accented = not self._accented, True
@@ -176,6 +179,8 @@ class _Decoder:
 
 
 def _western(piece: bytes) -> bytes:
+    if not piece.translate(None, _AS_IN_LATIN1):  # which is several times quicker
+        return piece.decode("latin-1").encode()
     return codecs.charmap_decode(piece, "strict", _WESTERN)[0].encode()  # type: ignore[arg-type]
 
 

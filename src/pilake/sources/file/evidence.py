@@ -128,6 +128,10 @@ def names_a_code(name: str) -> bool:
     return bool(_CODE.search(words)) and not (_MONEY.search(words) or _COUNT.search(words))
 
 
+def names_a_date(name: str) -> bool:
+    return bool(re.search(r"(^|_)(data|dt|date|dia|day|nascimento|vencimento|emissao)(_|$)|_(at|em)$", _words(name)))
+
+
 def names_money(name: str) -> bool:
     words = _words(name)
     return "R$" in name or (bool(_MONEY.search(words)) and not _KEY.search(words))

@@ -44,6 +44,7 @@ class Dialect:
     def __init__(self, delimiter: str, quote: str, *, tidy: bool = True) -> None:
         self.delimiter, self.quote = delimiter, quote
         self.spaces = " " if tidy else ""
+        self.wrapped = False  # each row is in quotes as a whole, as Excel saves a CSV that it took for one column
         self.strays = 0  # cells with a quote that follows no rule
         d, q = re.escape(delimiter), quote or '"'
         pad = " *" if tidy and delimiter != " " else ""
@@ -68,6 +69,8 @@ class Dialect:
                 if row is None:
                     break
                 cells, end, broken = row
+                if self.wrapped and len(cells) == 1 and (inner := self._quoted_row(cells[0], 0, True)):
+                    cells = inner[0] if inner[1] == len(cells[0]) else cells
                 raw, match = text[position:end], _LINE.match(text, end)
                 assert match
                 lines.append(Line(number, cells, raw, broken))
@@ -138,7 +141,16 @@ def detect_dialect(text: str, settings: ReadSettings) -> Dialect:
         delimiter = max(scores, key=scores.__getitem__) if any(scores.values()) else NO_DELIMITER
     if settings.quote is None and re.match(rf"'[^'\r\n]*'{re.escape(delimiter)}'", text):
         quote = "'"
-    return Dialect(delimiter, quote, tidy=settings.tidy)
+    dialect = Dialect(delimiter, quote, tidy=settings.tidy)
+    if delimiter == NO_DELIMITER and text.startswith('"'):
+        inside = [line.cells[0] for line in dialect.split(text, most=20).lines if line.cells[0]]
+        for mark in "\t;|,":
+            inner = Dialect(mark, quote, tidy=settings.tidy)
+            widths = {len(line.cells) for line in inner.split("\n".join(inside)).lines}
+            if len(inside) > 1 and len(widths) == 1 and min(widths) > 1 and f"{mark} " not in inside[0]:
+                inner.wrapped = True
+                return inner
+    return dialect
 
 
 def _evenness(text: str, dialect: Dialect) -> float:

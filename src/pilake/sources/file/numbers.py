@@ -21,6 +21,7 @@ _DIGITS = {
     mark: re.compile(rf"(\d*|[1-9]\d{{0,2}}([{group} '])\d{{3}}(?:\2\d{{3}})*)(?:[{mark}](\d+))?")
     for mark, group in (".,", ",.")
 }
+_NATIVE = re.compile(r"-?\d+(\.\d+)?([eE][-+]?\d{1,4})?", re.ASCII)
 _EXACT = Context(prec=38, traps=[Inexact, InvalidOperation])
 
 
@@ -41,8 +42,9 @@ class Number(NamedTuple):
 
 
 def parse_number(text: str) -> Number | None:
-    if text.startswith(NATIVE):
+    if text.startswith(NATIVE) and _NATIVE.fullmatch(text, 1):
         return Number(dict.fromkeys(".,", Decimal(text[1:])), "", False, False)
+    text = re.sub(r"^(-?\d+)[.,]$", r"\1", text) if text.endswith((".", ",")) else text
     match = _WRITTEN.fullmatch(text.translate(_TYPED).strip()) if len(text) < 100 else None
     if not match or (match["unit"] and match["suffix"]):
         return None

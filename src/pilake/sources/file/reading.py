@@ -24,6 +24,7 @@ class Lessons:
     types: dict[str, pa.DataType] = field(default_factory=dict)
     conventions: dict[str, dict[str, str]] = field(default_factory=dict)  # decimal mark, unit, date order
     hints: dict[str, pa.DataType] = field(default_factory=dict)  # what the other files of a first load will need
+    spelt: set[str] = field(default_factory=set)  # JSON fields whose strings are dates or money
     records: "Records | None" = None
 
 

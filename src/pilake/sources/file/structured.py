@@ -15,10 +15,11 @@ from pilake.sources.base import Reject, Rows
 from pilake.sources.file.choosing import TEXT, by_name, choose_columns, declared_types
 from pilake.sources.file.documents import Document, json_lines
 from pilake.sources.file.encoding import utf8_pieces
+from pilake.sources.file.evidence import gather, names_money
 from pilake.sources.file.reading import NATIVE, Reading
 from pilake.sources.file.typed import Converter, rescued_json
 from pilake.sources.jsontext import as_text, parse_json, plain
-from pilake.sources.records import Records
+from pilake.sources.records import MAX_FIELDS, Records
 
 BATCH_BYTES = 4 << 20
 
@@ -65,20 +66,36 @@ def _has_a_record_a_line(start: bytes, reading: Reading) -> bool:
 
 def _json_rows(batch: list[Any], retyped: "_Retyped", reading: Reading) -> Rows:
     lessons = reading.lessons
-    if lessons.records is None:
-        declared = {name: TEXT for name, kind in reading.settings.columns.items() if kind != "auto"}
-        lessons.records = Records({**lessons.types, **declared, **by_name(declared, lessons.types)}, lessons.hints)
+    objects = [record for record in batch if type(record) is dict]
+    present = list(dict.fromkeys(chain.from_iterable(objects)))
     try:
-        if reading.text or reading.settings.columns:
-            names = retyped.names(
-                list(dict.fromkeys(key for record in batch if type(record) is dict for key in record))
-            )
-            for record in batch:
-                for name in names & record.keys() if type(record) is dict else ():
-                    record[name] = _cell(record[name])
+        if lessons.records is None:
+            lessons.spelt = set() if reading.text else _spelt_out(objects, present[:MAX_FIELDS], reading)
+            declared = {name: TEXT for name, kind in reading.settings.columns.items() if kind != "auto"}
+            texts = {**declared, **by_name(declared, [*lessons.types, *present]), **dict.fromkeys(lessons.spelt, TEXT)}
+            lessons.records = Records({**lessons.types, **texts}, lessons.hints)
+        for name in retyped.names(present):
+            for record in objects:
+                if type(value := record.get(name, "")) is not str:
+                    record[name] = _cell(value)
         return retyped.rows(lessons.records.rows(batch, reading.name))
     except DataError as error:
         raise reading.refuse(error.message, error.hint) from None
+
+
+def _spelt_out(records: list[dict[str, Any]], names: list[str], reading: Reading) -> set[str]:
+    """The fields that hold dates or money as text, since JSON has no type for them. Other strings stay strings."""
+    lessons = reading.lessons
+    known = {**lessons.hints, **lessons.types}
+    spelt = {name for name, kind in known.items() if pa.types.is_temporal(kind) or name in lessons.conventions}
+    for name in set(names) - set(by_name(known, names)):
+        values = [value for record in records[:2000] if (value := record.get(name)) is not None]
+        if values and all(type(value) is str and value.replace("\xa0", " ").isprintable() for value in values):
+            evidence = gather(pa.array(values, TEXT))
+            money = evidence.numbers if names_money(name) or set(evidence.units()) - {"", "%"} else []
+            if 0 < evidence.total() == sum(count for _, count in evidence.moments or money):
+                spelt.add(name)
+    return spelt
 
 
 def read_parquet(file: IO[bytes], reading: Reading) -> Iterator[Rows]:
@@ -113,12 +130,13 @@ def _cell(value: Any) -> str | None:
 
 
 class _Retyped:
-    """Gives the columns that `columns` names their types, by way of text."""
+    """Gives their types to the columns that `columns` names, and to those that are spelt out, by way of text."""
 
     def __init__(self, reading: Reading) -> None:
         self._reading = reading
         self._declared: dict[str, str] = {}
         self._converters: dict[str, Converter] = {}
+        self._names: set[str] = set()
         self._warned = False
 
     def names(self, present: list[str]) -> set[str]:
@@ -130,12 +148,14 @@ class _Retyped:
         else:
             found = by_name(self._reading.settings.columns, present)
             self._declared.update({name: kind for name, kind in found.items() if kind != "auto"})
-        return set(self._declared)
+        self._names = {*self._declared, *by_name(dict.fromkeys(self._reading.lessons.spelt, True), present)}
+        self._names |= self._reading.lessons.spelt
+        return self._names
 
     def rows(self, rows: Rows) -> Rows:
         data, rescued = rows.data, rows.rescued
         for position, name in enumerate(data.schema.names):
-            if name not in self._declared:
+            if name not in self._names:
                 continue
             column = data.column(position)
             texts = {name: (column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column).cast(TEXT)}

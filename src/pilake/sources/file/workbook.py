@@ -13,8 +13,10 @@ from itertools import chain, islice
 from typing import IO, Any
 
 import openpyxl
+from openpyxl.cell.read_only import ReadOnlyCell
 from openpyxl.utils.escape import unescape
 from openpyxl.utils.exceptions import InvalidFileException
+from openpyxl.worksheet._reader import WorkSheetParser
 
 from pilake.errors import ConfigError
 from pilake.sources.base import Reject, Rows
@@ -41,17 +43,12 @@ _DAMAGED = (
 
 def read_workbook(file: IO[bytes], reading: Reading) -> Iterator[Rows | Reject]:
     archive = zipfile.ZipFile(file)
-    for member in archive.infolist():
-        if (
-            "/worksheets/" not in member.filename
-            and member.filename.endswith(".xml")
-            and "pivotCache" not in member.filename
-        ):
-            if member.file_size > limits.WORKBOOK_TEXT_BYTES:
-                raise reading.refuse(
-                    f"its texts take more than the limit of {limits.WORKBOOK_TEXT_BYTES // limits.MIB} MiB.",
-                    "Save the sheet as CSV.",
-                )
+    held = [part for part in archive.infolist() if re.search(r"(?i)(strings|styles|workbook)\d*\.xml$", part.filename)]
+    if sum(part.file_size for part in held) > limits.WORKBOOK_TEXT_BYTES:
+        raise reading.refuse(
+            f"its texts take more than the limit of {limits.WORKBOOK_TEXT_BYTES // limits.MIB} MiB.",
+            "Save the sheet as CSV.",
+        )
     with _explained(reading):
         book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
     with closing(book):
@@ -60,6 +57,7 @@ def read_workbook(file: IO[bytes], reading: Reading) -> Iterator[Rows | Reject]:
         lines = _lines(sheet, reading)
         head = list(islice(lines, HEAD_LINES + (reading.settings.header or 0)))
         width = max((line.extent() for line in head), default=0)
+        reading.check_width(width)
         head = [_widened(line, width) for line in head]
         if layout := find_layout(head, reading):
             parts = chain(head[layout.start :], (_widened(line, width) for line in lines))
@@ -109,21 +107,33 @@ def _titles(sheets: list[Any]) -> str:
 
 
 def _lines(sheet: Any, reading: Reading) -> Iterator[Line]:
-    sheet.reset_dimensions()  # many programs write a wrong size, which would cut the table short
-    rows = enumerate(sheet.iter_rows(), 1)
-    tidy, blank = reading.settings.tidy, False
-    while True:
-        lines = []
-        with _explained(reading):
-            batch = list(islice(rows, 50))
-            for number, row in batch:
-                cells = ["" if cell.value is None else _text(cell, tidy) for cell in row]
-                if any(cells) or not blank:
-                    lines.append(Line(number, cells, "\t".join(cells).replace(NATIVE, "")))
-                blank = not any(cells)
-        if not batch:
-            return
-        yield from lines
+    """The rows that hold something, and one blank line for each gap between them.
+
+    The library's own iterator trusts the size that the sheet declares, which many programs get wrong, and keeps
+    every row's height in memory. So this uses the parser beneath it.
+    """
+    book, previous = sheet.parent, 0
+    formats = {"date_formats": book._date_formats, "timedelta_formats": book._timedelta_formats}
+    with sheet._get_source() as xml:
+        parser = WorkSheetParser(xml, sheet._shared_strings, data_only=True, epoch=book.epoch, **formats)
+        rows = parser.parse()
+        while True:
+            with _explained(reading):
+                batch = [(number, _cells(sheet, row, reading.settings.tidy)) for number, row in islice(rows, 50)]
+            if not batch:
+                return
+            parser.row_dimensions.clear()
+            for number, cells in batch:
+                if any(cells):
+                    if number > previous + 1:
+                        yield Line(number - 1, [], "")
+                    yield Line(number, cells, "\t".join(cells).replace(NATIVE, ""))
+                    previous = number
+
+
+def _cells(sheet: Any, row: list[dict[str, Any]], tidy: bool) -> list[str]:
+    filled = {cell["column"]: _text(ReadOnlyCell(sheet, **cell), tidy) for cell in row if cell["value"] is not None}
+    return [filled.get(column, "") for column in range(1, max(filled, default=0) + 1)]
 
 
 def _widened(line: Line, width: int) -> Line:
@@ -151,12 +161,12 @@ def _text(cell: Any, tidy: bool) -> str:
 
 def _number(value: int | float, number_format: str) -> str:
     exact = Decimal(repr(value))
-    if not exact.is_finite() or abs(exact.adjusted()) > 30 or value != int(value):
-        return (
-            NATIVE + (f"{exact:f}" if abs(exact.adjusted()) <= 30 else repr(value))
-            if exact.is_finite()
-            else repr(value)
-        )
+    if not exact.is_finite():
+        return repr(value)
+    if abs(exact.adjusted()) > 30:
+        return f"{NATIVE}{value!r}"
+    if value != int(value):
+        return f"{NATIVE}{exact:f}"
     digits = str(int(exact))
     mask = _mask(number_format)
     if mask and value >= 0 and len(digits) <= mask.count("0"):
