@@ -20,7 +20,7 @@ from pilake.lake.layout import LOCKS
 from pilake.lake.store import BucketStore, FolderStore, Store
 from pilake.lake.summary import log
 
-LEASE_SECONDS = 60.0
+LEASE_SECONDS = float(os.environ.get("PILAKE_LOCK_SECONDS") or 60)
 WAIT_SECONDS = 6 * 3600.0
 
 Confirm = Callable[[], None]
