@@ -60,13 +60,14 @@ def nfelib_rate():
     return SAMPLE / (time.thread_time() - start)
 
 
-def load(folder, label, source, expected, cores, settings=None):
+def load(folder, label, source, expected, cores, settings=None, nice=0):
     """One `pilake run` into a new lake, checked against the generator's totals."""
     with tempfile.TemporaryDirectory(dir=folder) as root:
         project = Project(root)
         project.settings(settings or {})
         project.pipeline("bench", {"bronze": {"nfe": {"source": "nfe", **source}}})
-        cost = measure(["taskset", "-c", ",".join(map(str, cores)), *PILAKE, "run", "bench"], cwd=root)
+        placed = ["nice", "-n", nice, "taskset", "-c", ",".join(map(str, cores))]
+        cost = measure([*placed, *PILAKE, "run", "bench"], cwd=root)
         [found] = project.rows(
             "SELECT count(*), (SELECT count(*) FROM bronze.nfe_items), sum(vnf) * 100 FROM bronze.nfe_invoices"
         )
@@ -81,6 +82,7 @@ def main():
     arguments.add_argument("--documents", type=int, default=125_000)
     arguments.add_argument("--sources", nargs="*", default=["postgres", "folder"], help="to measure beside the zip")
     arguments.add_argument("--times", type=int, default=10, help="the size of the memory run, in batches")
+    arguments.add_argument("--nice", type=int, default=0, help="for the two runs whose wall times are compared")
     options = arguments.parse_args()
     cores = sorted(os.sched_getaffinity(0))[:2]
     with ExitStack() as stack:
@@ -91,8 +93,8 @@ def main():
         print(f"lxml: {options.documents / lxml_cpu:,.0f} documents a CPU-second; nfelib: {nfelib:,.0f}", flush=True)
 
         zipped = {"path": str(folder / "all.zip")}
-        one = load(folder, "zip, one core", zipped, totals, cores[:1])
-        costs = {"zip": load(folder, "zip, two cores", zipped, totals, cores)}
+        one = load(folder, "zip, one core", zipped, totals, cores[:1], nice=options.nice)
+        costs = {"zip": load(folder, "zip, two cores", zipped, totals, cores, nice=options.nice)}
         if url:
             database = {"connection": "db", "table": "documents"}
             costs["PostgreSQL"] = load(folder, "PostgreSQL", database, totals, cores, {"AIRFLOW_CONN_DB": url})

@@ -69,9 +69,9 @@ class _Worker:
     def __init__(self, scratch: Path) -> None:
         pipe = subprocess.PIPE
         command = [sys.executable, "-P", "-c", _PROGRAM, str(scratch)]
-        # In a session of its own, Ctrl-C reaches only the parent, which ends it.
+        # In a process group of its own, Ctrl-C reaches only the parent, which ends it.
         self._process = subprocess.Popen(
-            command, bufsize=0, stdin=pipe, stdout=pipe, env=os.environ | _TUNING, start_new_session=True
+            command, bufsize=0, stdin=pipe, stdout=pipe, env=os.environ | _TUNING, process_group=0
         )
 
     def give(self, path: Path, documents: list[Document]) -> None:
