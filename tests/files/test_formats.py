@@ -75,7 +75,7 @@ def test_formulas_with_no_saved_result_are_reported():
     [
         '[{"a":1,"b":"x"},{"a":2,"b":"y"},]',
         '// note\n{"ok":true,"result":{"records":[{"a":1,"b":"x"},{"a":2,"b":"y"}]}}',
-        '{"clientes":[{"a":1,"b":"x"},{"a":2,"b":"y"}]}',
+        '{"count":2,"clientes":[{"a":1,"b":"x"},{"a":2,"b":"y"}]}',
         '{"a":1,"b":"x"}{"a":2,"b":"y"}',
         '{"a":1,"b":"x"},\n\n{"a":2,"b":"y"}',
         '[{"a":1,"b":"x"}]\n[{"a":2,"b":"y"}]\n',

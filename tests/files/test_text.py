@@ -53,6 +53,8 @@ SAVED = {
     "padded titles": "Relatório;;\n;;\nnome;n;valor\nAna;1;10,5\nBia;2;20,25\n;;\nFonte: IBGE;;\n;;\n",
     "labels": "UF:;DF\nAltitude:;1160,96\nA:;1\nB:;2\nC:;3\nD:;4\nnome;n;valor\nAna;1;10,5\nBia;2;20,25\n",
     "padded labels": "Empresa;Acme;\nAno;2024;\n;;\nnome;n;valor\nAna;1;10,5\nBia;2;20,25\n",
+    "bare labels": "Empresa;Acme;\nMês;Janeiro;\nnome;n;valor\nAna;1;10,5\nBia;2;20,25\n",
+    "far down": "\n" * 300 + "nome;n;valor\nAna;1;10,5\nBia;2;20,25\n",
     "comments": "# made on Monday, by hand, twice\nnome,n,valor\nAna,1,10.5\nBia,2,20.25\n",
     "notes": "nome;n;valor\nAna;1;10,5\nBia;2;20,25\nFonte: SUS; IBGE\nNotas:\n\nDados sujeitos a revisão, ainda\n",
     "free notes": "nome,n,valor\nAna,1,10.5\nBia,2,20.25\n\nValores em reais\n",
@@ -103,6 +105,9 @@ def test_one_table_saved_in_many_ways(content):
         ("cor,n\n#fff,1\n# 2,2\n", ["cor", "n"], 2),
         ("a,\n1,\n2,note\n3,\n", ["a", "column_2"], 3),
         ("x,y\nfar,away\n1,2\n3,4\n", ["x", "y"], 3),
+        ("uf,2020\nAC,unknown\nSP,5\nRJ,6\n", ["uf", "2020"], 3),
+        ("Empresa;Acme\nMês;Janeiro\n;\nuf;v\nSP;1\nRJ;2\n", ["uf", "v"], 2),
+        ("Empresa;Acme;\n;;\nnome;cidade;uf\nAna;Natal;RN\n", ["nome", "cidade", "uf"], 1),
         ("a,b\n", ["a", "b"], 0),
     ],
 )
@@ -133,6 +138,13 @@ def test_a_total_row_stays_with_a_warning():
 @pytest.mark.parametrize("last", ["Fonte Boa;;", "Maria da Silva Souza;;", "Nota;3;", "Obs: nova;4;5"])
 def test_a_last_row_that_is_nearly_empty_is_not_a_note(last):
     assert len(read(f"nome;a;b\nAna;1;2\nBia;3;4\n{last}\n").rows) == 3
+
+
+def test_what_may_be_data_under_the_table_is_rejected_or_reported():
+    result = read("a;b;c\n1;2;3\n4;5;7\n\nOutra tabela\nx;y\n1;2\n")
+    assert [reject.line for reject in result.rejects] == [7]
+    assert "from line 5 on" in result.warnings
+    assert "may be a total" in read("a;v\nx;1\ny;2\n;3\n").warnings
 
 
 def test_unreadable_rows_are_rejected_with_their_line():

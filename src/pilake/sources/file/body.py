@@ -37,7 +37,9 @@ def table_parts(parts: Iterable[Line | pa.Table], layout: Layout, reading: Readi
             kept = NOTE_LINES if len(lines) > 2 * NOTE_LINES else len(lines) // 2
             yield from body.from_lines(lines[: len(lines) - kept])
             lines, cells, size = lines[len(lines) - kept :], 0, 0
-    yield from body.from_lines(body.without_notes(lines))
+    lines = body.without_notes(lines)
+    body.mention_bare_total([line for line in lines[-NOTE_LINES:] if line.filled()])
+    yield from body.from_lines(lines)
 
 
 class _Body:
@@ -90,11 +92,19 @@ class _Body:
             if self._starts_notes(lines[index], after_blank=index > 0 and not any(lines[index - 1].cells)):
                 notes = [line for line in lines[index:] if line.filled()]
                 # What has the look of another table is kept, among the rejects.
-                others = [line for line in notes if len(line.filled()) > 2 and not _is_split_note(line)]
+                others = [line for line in notes if _is_tabular(line)]
+                if not re.match(r"(?i)fonte|source|not[ae]|obs|#|```", notes[0].filled()[0]):
+                    self._reading.warn(f"from line {notes[0].number} on, the text was taken for notes and left out.")
                 self._reading.report.count("title and note lines", len(notes) - len(others))
                 self._reading.found["notes"] = f"from line {lines[index].number}"
                 return lines[:index] + others
         return lines
+
+    def mention_bare_total(self, lines: list[Line]) -> None:
+        if len(lines) > 2 and all(line.cells[0] for line in lines[:-1]) and not lines[-1].cells[0]:
+            kinds = set(map(kind_of, lines[-1].filled()))
+            if kinds == {"number"}:
+                self._reading.warn("its last row has only numbers, and may be a total. It was loaded like any other.")
 
     def _fault(self, line: Line) -> str:
         if line.broken:
@@ -146,5 +156,10 @@ def _is_split_note(line: Line) -> bool:
     if not (rest and ":" in label and NOTE.match(label)):
         return False
     if len(rest) == 1 and label.endswith(":"):
-        return True
+        return kind_of(rest[0]) != "number"
     return not re.search(r"[,;](?! )|[\t|]", line.raw.rstrip(",;")) and "word" in map(kind_of, rest)
+
+
+def _is_tabular(line: Line) -> bool:
+    filled = line.filled()
+    return len(filled) > 1 and (len(filled) > 2 or kind_of(filled[1]) == "number") and not _is_split_note(line)

@@ -11,7 +11,8 @@ SIGN = re.compile(
     re.IGNORECASE,
 )
 TOTAL = re.compile(
-    r"(sub-?|grand |valor )?tota(l|is|ls)( gera(l|is)| general)?\s*:?|soma:?|total (de|do|da|dos|das|of) .{1,30}",
+    r"(sub-?|grand |valor )?tota(l|is|ls)( gera(l|is)| general)?\s*(\(.{1,12}\)|R\$)?:?|soma:?"
+    r"|total (de|do|da|dos|das|of) .{1,30}",
     re.IGNORECASE,
 )
 NOTE = re.compile(

@@ -7,7 +7,7 @@ Arrow, a block at a time, and only a block that Arrow refuses or might misread f
 import io
 import re
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, dropwhile
 from typing import IO
 
 import pyarrow as pa
@@ -54,15 +54,18 @@ def _head(text: Blocks, reading: Reading) -> tuple[Dialect, list[Line]]:
         settings = settings.model_copy(update={"delimiter": settings.delimiter or hint[1]})
         start = hint[2] + start[hint.end() :]
     reading.check_width(max(start.partition("\n")[0].partition("\r")[0].count(mark) for mark in ",;\t|") // 2)
-    dialect = detect_dialect(start, settings)
+    dialect = detect_dialect(start if settings.header else start.lstrip("\r\n"), settings)
     reading.found["delimiter"] = "none" if dialect.delimiter == NO_DELIMITER else dialect.delimiter
     wanted = HEAD_LINES + (settings.header or 0)
     lines: list[Line] = []
     while True:
-        split = dialect.split(start, text.line, final=text.ended, most=wanted - len(lines))
+        missing = wanted - len(lines)
+        split = dialect.split(start, text.line, final=text.ended, most=missing)
         lines += split.lines
+        if not settings.header:
+            lines = list(dropwhile(lambda line: not line.filled(), lines))
         text.line = split.next_number
-        text.give_back(split.rest.encode(), unfinished=len(lines) < wanted)
+        text.give_back(split.rest.encode(), unfinished=len(split.lines) < missing)
         if text.ended or len(lines) == wanted or (len(lines) > wanted - HEAD_LINES + 20 and split.rest == ""):
             return dialect, lines
         start = text.take(HEAD_BYTES).decode()
@@ -92,7 +95,6 @@ def _rest(text: Blocks, dialect: Dialect, layout: Layout) -> Iterator[Line | pa.
 class _FastParser:
     def __init__(self, dialect: Dialect, layout: Layout) -> None:
         self._dialect, self._layout = dialect, layout
-        self._width = len(layout.names)
         self.multiline = False
         d, q = f"\\x{ord(dialect.delimiter):02x}", dialect.quote or '"'
         cell = rf"(?:{q}(?:[^{q}]|{q}{q})*{q}|(?:[^{q}{d}\r\n=][^{d}\r\n]*|=(?:[^{q}{d}\r\n][^{d}\r\n]*)?)?)"
@@ -102,13 +104,7 @@ class _FastParser:
     def parse(self, block: bytes) -> tuple[pa.Table, int] | None:
         """The block's rows and how many lines they take, or None if the lenient reader must look."""
         names = self._layout.names
-        table = self._read(block, names)
-        if table is None and self._layout.needed < self._width:  # such as a header with a trailing delimiter
-            table = self._read(block, names[: self._layout.needed])
-            for name in names[self._layout.needed :] if table is not None else ():
-                table = table.append_column(name, pa.nulls(table.num_rows, pa.string()))
-        if table is None and (table := self._read(block, [*names, "\0"])) is not None:
-            table = table.select(names) if table.column(self._width).null_count == table.num_rows else None
+        table = self._as_wide_as_header(block)
         if table is None:
             return None
         columns = [column.combine_chunks() if column.num_chunks != 1 else column.chunk(0) for column in table.columns]
@@ -145,6 +141,16 @@ class _FastParser:
             column = pc.ascii_trim(columns[at], " ")
             columns[at] = pc.if_else(pc.equal(column, ""), None, column)
         return columns
+
+    def _as_wide_as_header(self, block: bytes) -> pa.Table | None:
+        """The header alone, or the rows alone, may end in a delimiter."""
+        names, needed = self._layout.names, self._layout.needed
+        if (exact := self._read(block, names)) is not None:
+            return exact
+        if needed < len(names) and (short := self._read(block, names[:needed])) is not None:
+            return pa.table([*short.columns, *[pa.nulls(short.num_rows, pa.string())] * (len(names) - needed)], names)
+        long = self._read(block, [*names, "\0"])
+        return long.select(names) if long is not None and long.columns[-1].null_count == long.num_rows else None
 
     def _read(self, block: bytes, names: list[str]) -> pa.Table | None:
         try:

@@ -21,6 +21,7 @@ _DECODER = json.JSONDecoder(
 _SKIPPED = re.compile(r"(?:[\s\ufeff\x1e\0]+|//[^\n\r]*[\r\n]|```\w*)*")
 _ENVELOPES = {"data", "dados", "items", "itens", "results", "result", "resultados", "records", "registros", "rows"}
 _ENVELOPES |= {"value", "values", "features", "content", "docs", "hits", "response", "lista", "list"}
+_ABOUT = re.compile(r"(?i)count|total|page|pagina|next|prev|limit|offset|meta|links|status|success|version|^ok$")
 
 Sized = tuple[Any, int]  # a record, and the length of its text
 
@@ -250,7 +251,8 @@ def _unwrapped(value: Any, depth: int = 0) -> tuple[list[str], list[Any] | None]
     """The records in an envelope such as {"total": 2, "data": [...]}. An order with its items is not one."""
     if not isinstance(value, dict) or depth > 3 or {"id", "_id"} & {key.lower() for key in value}:
         return [], None
-    keys = [key for key in value if key.lower() in _ENVELOPES or len(value) == 1]
+    payload = [key for key in value if not _ABOUT.search(key)]
+    keys = [key for key in value if key.lower() in _ENVELOPES or len(value) == 1 or payload == [key]]
     found: list[tuple[list[str], list[Any] | None]] = []
     for key in keys:
         path, records = (

@@ -28,10 +28,13 @@ _DECOMPOSED = re.compile("[A-Za-z][\u0300-\u0333]+")
 _ASCII = bytes(range(128))
 _AS_IN_LATIN1 = _ASCII + bytes(range(0xA0, 0x100))
 
-codecs.register_error(
-    "pilake-western",
-    lambda error: (_WESTERN[error.object[error.start]], error.start + 1),  # type: ignore[attr-defined]
-)
+
+def _as_western(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    return _WESTERN[error.object[error.start]], error.start + 1
+
+
+codecs.register_error("pilake-western", _as_western)
 
 
 def wide_encoding(start: bytes) -> str | None:
@@ -181,7 +184,7 @@ class _Decoder:
 def _western(piece: bytes) -> bytes:
     if not piece.translate(None, _AS_IN_LATIN1):  # which is several times quicker
         return piece.decode("latin-1").encode()
-    return codecs.charmap_decode(piece, "strict", _WESTERN)[0].encode()  # type: ignore[arg-type]
+    return codecs.charmap_decode(piece, "strict", _WESTERN)[0].encode()
 
 
 def _mostly_utf8(piece: bytes) -> bool:

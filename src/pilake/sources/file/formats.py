@@ -10,7 +10,7 @@ import shutil
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -58,7 +58,9 @@ class _Budget:
     scratch: Path | None
 
 
-def read_any(file: IO[bytes], reading: Reading, scratch: Path | None, filename: str = "") -> Iterator[Rows | Reject]:
+def read_any(
+    file: IO[bytes], reading: Reading, scratch: Path | None, filename: str = ""
+) -> Generator[Rows | Reject, None, None]:
     """The rows of a seekable file. Those of an archive's member have `archive/member` as their origin."""
     size = file.seek(0, io.SEEK_END)
     file.seek(0)

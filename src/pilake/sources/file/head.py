@@ -56,16 +56,22 @@ class Head:
         """The first line that belongs to the table. One that may be a title yields only to a plain header."""
         candidates = list(islice(filter(self._spans, self.rows), 30)) or self.rows
         first = candidates[0]
-        if len(first.filled()) >= self.fill and not self._has_values(first) and first.number not in self._blank_after:
-            return first
+        dated = any(kind in ("number", "date") and not YEAR.fullmatch(cell) for cell, kind in self._cells(first))
+        doubtful = dated or len(first.filled()) < self.fill or first.number in self._blank_after
         for line, following in pairwise(candidates):
-            if len(line.filled()) >= max(3, self.fill) and line.number not in self._blank_after:
+            apart = line.number in self._blank_after
+            if len(line.filled()) >= max(3, self.fill) and not apart:
                 break
-            prose = ", " in first.raw and ", " not in following.raw and self._has_values(first)
-            if line is first and prose and not self._has_values(following):
-                return following
-            if self._names_columns(following) and not (self._names_columns(first) or self._is_group(line, following)):
-                return following
+            if not self._has_values(following):
+                prose = line is first and ", " in first.raw and ", " not in following.raw and self._has_values(first)
+                if prose or (apart and first.extent() < following.extent() == len(following.filled())):
+                    return following
+            if self._names_columns(following):
+                if apart and line is not first and not self._has_values(line):
+                    return following
+                grouped = line is first and self._is_group(line, following)
+                if doubtful and not grouped and not self._names_columns(first):
+                    return following
         return first
 
     def header_rows(self, top: Line) -> list[Line]:
@@ -78,6 +84,9 @@ class Head:
                 break
             headers.append(line)
         return headers
+
+    def _cells(self, line: Line) -> list[tuple[str, str]]:
+        return list(zip(line.cells, self.kinds(line), strict=False))
 
     def _has_values(self, line: Line) -> bool:
         return bool({"number", "date"} & set(self.kinds(line)))
@@ -105,7 +114,7 @@ class Head:
         typed = self.typed_below(line)
         kinds = [
             "word" if cell.isalpha() or (years and YEAR.fullmatch(cell)) else kind  # here, x is a name
-            for cell, kind in zip(line.cells, self.kinds(line), strict=False)
+            for cell, kind in self._cells(line)
         ]
         named = [position for position in typed if kinds[position : position + 1] == ["word"]]
         enough = len(named) >= len(typed) - (0 in typed and not line.cells[0]) or (

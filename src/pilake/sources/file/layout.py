@@ -50,15 +50,16 @@ def find_layout(lines: list[Line], reading: Reading) -> Layout | None:
         )
     if len(headers) > 1 and top.cells[0] != headers[1].cells[0]:
         reading.warn(f"lines {top.number} to {headers[-1].number} were taken for one header. If not, set `header`.")
-    _mention_titles(lines[: lines.index(headers[0] if headers else top)], reading)
+    _mention_titles(lines[: lines.index(headers[0] if headers else top)], reading, sure=bool(head.typed_below(top)))
     return _with_header(lines, headers, head, reading) if headers else _without_header(lines, top, head, reading)
 
 
-def _mention_titles(lines: list[Line], reading: Reading) -> None:
+def _mention_titles(lines: list[Line], reading: Reading, *, sure: bool) -> None:
+    """In a table of text alone, a header with few names cannot be told from a title."""
     titles = [line for line in lines if line.filled()]
     if titles:
         reading.report.count("title and note lines", len(titles))
-    if any(len(line.filled()) > 1 and not is_label(line) for line in titles):
+    if any((len(line.filled()) if sure else len(line.cells)) > 1 and not is_label(line) for line in titles):
         reading.warn(f"lines 1 to {lines[-1].number} were taken for titles. If they are not, set `header`.")
 
 

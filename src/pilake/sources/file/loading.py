@@ -7,7 +7,6 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from functools import partial
 from typing import IO, Any, cast
 
 import pyarrow as pa
@@ -145,7 +144,7 @@ class _Load:
         digest = content.digest()
         suffix = re.search(r"\.[A-Za-z0-9]{1,10}$", file.filename or file.name)
         name = digest + (suffix[0].lower() if suffix else "")
-        yield Blob(name, partial(copy.open, "rb"))
+        yield Blob(name, lambda: copy.open("rb"))
         row = {"path": [file.name], "size": [content.hashed], "sha256": [digest], "file": [f"_files/{name}"]}
         yield Rows(pa.table(row), file.name)
 
