@@ -1,0 +1,68 @@
+"""What the master loads once for all its processes, and what it keeps Airflow from building.
+
+This reaches into Airflow's internals. constraints.txt pins Airflow, and the cluster's tests run all of it.
+"""
+
+import importlib
+from types import SimpleNamespace
+
+import httpx
+
+SHARED = (
+    "airflow.cli.cli_parser",
+    "airflow.cli.commands.dag_processor_command",
+    "airflow.cli.commands.scheduler_command",
+    "airflow.api_fastapi.app",
+    "airflow.api_fastapi.auth.managers.simple.simple_auth_manager",
+    "airflow.api_fastapi.execution_api.routes",
+    "airflow.dag_processing.collection",
+    "airflow.dag_processing.dagbag",
+    "airflow.providers.celery.executors.celery_executor",
+    "airflow.providers.celery.executors.celery_executor_utils",
+    "airflow.serialization.serialized_objects",
+    "pilake.airflow.bundle",
+    "pilake.airflow.dags",
+    "pilake.airflow.watch",
+)
+
+
+def load() -> None:
+    from airflow import plugins_manager
+    from airflow.models import import_all_models
+    from airflow.providers_manager import ProvidersManager
+    from sqlalchemy.orm import configure_mappers
+
+    ProvidersManager().initialize_providers_configuration()
+    _serve_one_api_version()
+    for name in SHARED:
+        importlib.import_module(name)
+    _build_in_process_api_on_use()
+    import_all_models()
+    configure_mappers()
+    plugins_manager.get_plugin_info()
+
+
+def _serve_one_api_version() -> None:
+    """Airflow builds every route of the tasks' API once for each past version. Workers have the master's."""
+    from airflow.api_fastapi.execution_api import versions
+    from cadwyn import HeadVersion, Version, VersionBundle
+
+    versions.bundle = VersionBundle(HeadVersion(), Version(versions.bundle.versions[0].value))
+
+
+def _build_in_process_api_on_use() -> None:
+    """The DAG processor builds a second copy of that API, which only a DAG file that asks for a variable needs."""
+    from airflow.dag_processing import manager
+
+    class OnUse(httpx.BaseTransport):
+        def handle_request(self, request: httpx.Request) -> httpx.Response:
+            return api.transport.handle_request(request)
+
+    api = manager._make_execution_api()
+    original = manager.DagFileProcessorManager.before_run
+
+    def before_run(self: manager.DagFileProcessorManager) -> None:
+        self._api_server = SimpleNamespace(transport=OnUse())  # type: ignore[assignment]
+        original(self)
+
+    manager.DagFileProcessorManager.before_run = before_run  # type: ignore[method-assign]

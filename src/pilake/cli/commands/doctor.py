@@ -1,0 +1,29 @@
+"""`pilake doctor`."""
+
+import os
+
+import typer
+
+from pilake.errors import PilakeError
+from pilake.workspace import Workspace
+
+app = typer.Typer()
+
+
+@app.command()
+def doctor() -> None:
+    """Check this machine, the master and the S3 server, and say what to do about each fault."""
+    from pilake.cluster.doctor import checks
+
+    # A worker that has never reached the master has no workspace yet.
+    on_worker = os.environ.get("PILAKE_GATEWAY_URL")
+    workspace = Workspace(os.environ.get("PILAKE_WORKSPACE", ".")) if on_worker else Workspace.find()
+    faults: set[str] = set()
+    for name, check in checks(workspace):
+        try:
+            typer.echo(f"ok    {name}: {check()}")
+        except PilakeError as error:
+            typer.echo(f"FAIL  {name}: {'as above' if error.message in faults else error}")
+            faults.add(error.message)
+    if faults:
+        raise typer.Exit(1)

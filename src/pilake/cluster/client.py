@@ -1,0 +1,72 @@
+"""Calls to the master's gateway."""
+
+import http.client
+import json
+import ssl
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+from pilake.cluster.roster import Worker
+from pilake.errors import ConfigError, TransientError
+
+
+def fetch(
+    url: str, method: str = "GET", body: bytes | None = None, *, token: str = "", ca_file: str = "", timeout: float = 30
+) -> tuple[int, bytes]:
+    """A status and a body, straight from the server: a proxy that is set for the internet is not asked."""
+    parts = urlsplit(url)
+    if parts.scheme == "https":
+        context = ssl.create_default_context(cafile=ca_file or None)
+        connection: http.client.HTTPConnection = http.client.HTTPSConnection(
+            parts.netloc, timeout=timeout, context=context
+        )
+    else:
+        connection = http.client.HTTPConnection(parts.netloc, timeout=timeout)
+    headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
+    try:
+        connection.request(method, parts.path + (f"?{parts.query}" if parts.query else ""), body, headers)
+        reply = connection.getresponse()
+        return reply.status, reply.read()
+    except (OSError, http.client.HTTPException) as error:
+        raise TransientError(
+            f"The master at {parts.netloc} does not answer: {getattr(error, 'strerror', None) or error}.",
+            "Check that it is on, that `pilake master up` has run there, and that no firewall blocks that port.",
+        ) from None
+    finally:
+        connection.close()
+
+
+class MasterClient:
+    def __init__(self, settings: Mapping[str, str], timeout: float = 30) -> None:
+        self.url = settings["PILAKE_GATEWAY_URL"].rstrip("/")
+        self._key = settings.get("PILAKE_CLUSTER_KEY", "")
+        self._ca_file = settings.get("PILAKE_CA_FILE", "")
+        self._timeout = timeout
+
+    def call(self, method: str, path: str, body: bytes | None = None) -> bytes:
+        url = self.url + quote(path)
+        status, content = fetch(url, method, body, token=self._key, ca_file=self._ca_file, timeout=self._timeout)
+        if status == 200:
+            return content
+        said = content[:300].decode(errors="replace").strip()
+        raise (TransientError if status >= 500 else ConfigError)(said if status == 409 else f"The master said: {said}")
+
+    def ask(self, path: str) -> Any:
+        return json.loads(self.call("GET", path))
+
+    def tell(self, path: str, value: Any) -> Any:
+        return json.loads(self.call("PUT", path, json.dumps(value).encode()))
+
+    def code(self, version: str) -> bytes:
+        return self.call("GET", f"/code/{version}")
+
+    def workers(self) -> list[Worker]:
+        known = Worker.__dataclass_fields__  # a newer master may say more
+        return [Worker(**{key: row[key] for key in row if key in known}) for row in self.ask("/workers")]
+
+    def worker(self, name: str) -> Worker | None:
+        return next((worker for worker in self.workers() if worker.name == name), None)
+
+    def set_drained(self, name: str, drained: bool) -> None:
+        self.tell(f"/workers/{name}/drained", drained)

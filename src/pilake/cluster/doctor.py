@@ -1,0 +1,244 @@
+"""Checks of a machine and of its way to the master. Each gives what it saw, or raises what is wrong and what to do."""
+
+import platform
+import shutil
+import socket
+import struct
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import psutil
+import redis
+
+import pilake
+from pilake.cluster import images
+from pilake.cluster.client import MasterClient, fetch
+from pilake.cluster.engine import docker, require_engine
+from pilake.cluster.settings import MasterSettings, cluster_settings, is_master
+from pilake.errors import ConfigError, PilakeError
+from pilake.lake import layout
+from pilake.lake.store import BucketStore
+from pilake.workspace import Workspace
+
+MIB = 1 << 20
+MIN_DISK = 1024 * MIB
+MAX_SKEW = 10  # seconds
+JOIN_AGAIN = "Run `pilake master invite` on the master, and what it prints on this PC."
+Check = Callable[[], str]
+
+
+def checks(workspace: Workspace) -> Iterator[tuple[str, Check]]:
+    """The checks that apply here: on a worker, on the master, or in a workspace with no cluster."""
+    on_worker = bool(workspace.setting("PILAKE_GATEWAY_URL"))
+    master = MasterSettings(workspace.root) if not on_worker and is_master(workspace.root) else None
+    yield "64-bit system", _bits
+    yield "free disk", partial(_disk, master.data if master else workspace.local_dir if on_worker else workspace.root)
+    yield "memory", partial(_memory, *((850, 32) if master else (1024, 256)))
+    if master or on_worker:
+        settings = master.for_this_machine() if master else cluster_settings()
+        gateway = MasterClient(settings, timeout=15)
+        yield "memory limits", partial(_limits, images.image("services" if master else "worker"))
+        yield "Airflow", partial(_airflow, settings)
+        yield "Redis", partial(_redis, settings["PILAKE_REDIS_URL"])
+        yield "gateway", partial(_gateway, gateway)
+        yield "clock", partial(_workers_clocks if master else _clock, gateway)
+        yield "versions", partial(_versions, gateway, on_master=bool(master))
+    if workspace.lake_url.startswith("s3://"):
+        yield "S3", partial(_s3, workspace, parquet=not master)
+        yield "conditional PUT", partial(_conditional_put, workspace)
+
+
+def _bits() -> str:
+    machine = platform.machine()
+    if struct.calcsize("P") < 8 or "64" not in machine:
+        raise ConfigError(
+            f"This is a 32-bit system ({machine}), and Pilake's libraries exist only for 64 bits.",
+            "Install a 64-bit one, such as Raspberry Pi OS Lite (64-bit).",
+        )
+    return machine
+
+
+def _disk(folder: Path) -> str:
+    if not folder.is_dir():
+        raise ConfigError(f"{folder} is missing.", "Mount its disk.")
+    free = shutil.disk_usage(folder).free
+    if free < MIN_DISK:
+        raise ConfigError(
+            f"{folder} has only {free // MIB} MiB free.",
+            "Free some space with `pilake maintain` and `docker image prune`, or move the data to a larger disk.",
+        )
+    return f"{free / (1024 * MIB):.1f} GiB in {folder}"
+
+
+def _memory(least_total: int, least_free: int) -> str:
+    memory = psutil.virtual_memory()
+    total = memory.total
+    for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):  # in a container
+        with suppress(OSError, ValueError):
+            total = min(total, int(Path(limit).read_text()))
+    free = min(total, memory.available)
+    if total < least_total * MIB:
+        raise ConfigError(
+            f"There are {total // MIB} MiB of memory, and Pilake needs {least_total}.",
+            "On a Pi, put gpu_mem=16 in /boot/firmware/config.txt. On a worker, raise PILAKE_WORKER_MEMORY "
+            "and Docker Desktop's own limit.",
+        )
+    if free < least_free * MIB:
+        raise ConfigError(f"Only {free // MIB} MiB of memory are free.", "Close other programs.")
+    return f"{free // MIB} of {total // MIB} MiB free"
+
+
+def _limits(image: str) -> str:
+    require_engine()
+    enforced = docker("info", "--format={{.MemoryLimit}}") == "true"
+    if enforced and not docker("images", "--quiet", image):
+        return "Docker supports them; they are tried once the images are built"
+    if enforced:
+        hog = "head -c 48m /dev/zero | tail >/dev/null; echo $?"  # tail holds a line in memory, and this one has no end
+        limits = ("--memory=16m", "--memory-swap=16m", "--network=none")
+        enforced = docker("run", "--rm", *limits, "--entrypoint=bash", image, "-c", hog) == "137"
+    if not enforced:
+        raise ConfigError(
+            "Docker does not enforce memory limits here, so one service can take all the memory.",
+            "On a Pi, add `cgroup_enable=memory cgroup_memory=1` to the line in /boot/firmware/cmdline.txt and reboot.",
+        )
+    return "a container that passed its limit was stopped"
+
+
+def _airflow(settings: Mapping[str, str]) -> str:
+    url = settings["PILAKE_API_URL"]
+    status, content = fetch(f"{url}/api/v2/monitor/health", ca_file=settings.get("PILAKE_CA_FILE", ""), timeout=20)
+    if status != 200 or b"unhealthy" in content:
+        raise PilakeError(
+            f"Airflow at {url} is not healthy.", "On the master, see `docker logs pilake-master-airflow-1`."
+        )
+    return url
+
+
+def _redis(url: str) -> str:
+    where = urlsplit(url).netloc.rpartition("@")[2]
+    try:
+        with redis.from_url(url, socket_timeout=15, socket_connect_timeout=15) as client:
+            client.ping()
+    except redis.AuthenticationError:
+        raise ConfigError(f"Redis at {where} refused the password of {socket.gethostname()}.", JOIN_AGAIN) from None
+    except redis.RedisError:
+        raise PilakeError(
+            f"Redis at {where} does not answer.", "Check that the master is up, and that no firewall blocks that port."
+        ) from None
+    return where
+
+
+def _gateway(gateway: MasterClient) -> str:
+    try:
+        gateway.ask("/status")
+    except ConfigError:
+        raise ConfigError(f"{socket.gethostname()} holds another cluster key than the master.", JOIN_AGAIN) from None
+    return gateway.url
+
+
+def _clock(gateway: MasterClient) -> str:
+    before = time.time()
+    theirs = gateway.ask("/status")["time"]
+    return _skews({socket.gethostname(): (before + time.time()) / 2 - theirs})
+
+
+def _workers_clocks(gateway: MasterClient) -> str:
+    return _skews({worker.name: worker.skew for worker in gateway.workers() if worker.online})
+
+
+def _skews(ahead: dict[str, float]) -> str:
+    wrong = [
+        f"The clock of {name} is {abs(seconds):.0f} s {'ahead of' if seconds > 0 else 'behind'} the master's."
+        for name, seconds in ahead.items()
+        if abs(seconds) > MAX_SKEW
+    ]
+    if wrong:
+        raise ConfigError(
+            " ".join(wrong), "Turn on time synchronisation on both: `sudo timedatectl set-ntp true` on Linux."
+        )
+    return f"within {max(map(abs, ahead.values())):.1f} s of the master's" if ahead else "no worker is on"
+
+
+def _versions(gateway: MasterClient, *, on_master: bool) -> str:
+    version = gateway.ask("/status")["version"]
+    upgrade = "Run `docker exec pilake-worker pilake worker upgrade` on the worker."
+    if version != pilake.__version__:
+        raise ConfigError(
+            f"This is Pilake {pilake.__version__}, and the master runs {version}.",
+            "Run `pilake master upgrade`." if on_master else upgrade,
+        )
+    if on_master and (others := [f"{w.name} has {w.version}" for w in gateway.workers() if w.version != version]):
+        raise ConfigError(f"The master runs Pilake {version}, but {' and '.join(others)}.", upgrade)
+    return version
+
+
+def _bucket(workspace: Workspace) -> tuple[BucketStore, str]:
+    """The lake's store and a key to try it with. An absent server is reported at once, without the client's retries."""
+    s3 = workspace.s3()
+    if s3.endpoint:
+        server = urlsplit(s3.endpoint)
+        try:
+            socket.create_connection((server.hostname, server.port or (80, 443)[server.scheme == "https"]), 15).close()
+        except OSError:
+            raise PilakeError(
+                f"The S3 server at {s3.endpoint} does not answer.",
+                "Check AWS_ENDPOINT_URL, that the server is up, and that no firewall blocks that port.",
+            ) from None
+    return BucketStore(workspace.lake_url, s3), f"{layout.WORK}/doctor-{uuid.uuid4().hex}"
+
+
+def _s3(workspace: Workspace, *, parquet: bool) -> str:
+    store, key = _bucket(workspace)
+    try:
+        same = _parquet_round_trip(store, key) if parquet else _plain_round_trip(store, key)
+    finally:
+        with suppress(PilakeError):
+            store.delete_folder(key)
+    if not same:
+        raise PilakeError("The S3 server gave back something else than was written.", "Do not keep a lake on it.")
+    return f"wrote and read {'a Delta table of Parquet' if parquet else 'an object'} in {store.url}"
+
+
+def _plain_round_trip(store: BucketStore, key: str) -> bool:
+    store.put(f"{key}/probe", b"pilake")
+    return store.get(f"{key}/probe") == b"pilake"
+
+
+def _parquet_round_trip(store: BucketStore, key: str) -> bool:
+    """Through the writer that pipelines use, which has an S3 client of its own. The master loads no data library."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+    from deltalake import write_deltalake
+
+    if not _plain_round_trip(store, key):  # its errors are the clearer ones
+        return False
+    table = pa.table({"n": range(1000)})
+    try:
+        write_deltalake(store.uri(f"{key}/table"), table, storage_options=store.delta_options())
+    except Exception as error:
+        raise store.explain(error) from None
+    files = [entry.key for entry in store.entries(key) if entry.key.endswith(".parquet")]
+    return [pq.read_table(pa.BufferReader(store.get(name))).to_pydict() for name in files] == [table.to_pydict()]
+
+
+def _conditional_put(workspace: Workspace) -> str:
+    store, key = _bucket(workspace)
+    try:
+        first = store.put_if(key, b"1", None)
+        honoured = first and not store.put_if(key, b"2", None) and store.put_if(key, b"3", first)
+        honoured = honoured and not store.put_if(key, b"4", first)
+    finally:
+        with suppress(PilakeError):
+            store.delete([key])
+    if not honoured:
+        raise ConfigError(
+            "The S3 server ignores If-None-Match or If-Match, so one writer could overwrite another's commit.",
+            "Use a server that honours them, such as MinIO from May 2024 on, AWS S3 or Cloudflare R2.",
+        )
+    return "a second writer is refused"

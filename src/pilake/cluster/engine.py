@@ -1,0 +1,40 @@
+"""Calls to the `docker` command."""
+
+import os
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+
+from pilake.errors import ConfigError, PilakeError
+
+
+def docker(*arguments: str | Path, show: bool = False, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> str:
+    """What the command printed. With `show`, it prints to the terminal instead."""
+    command = ["docker", *map(str, arguments)]
+    try:
+        done = subprocess.run(command, input=stdin, capture_output=not show, env={**os.environ, **(env or {})})
+    except FileNotFoundError:
+        raise ConfigError("Docker is not installed.", "Install Docker Engine with its Compose plugin.") from None
+    if done.returncode:
+        said = "Its output is above." if show else done.stderr.decode(errors="replace").strip()[-1500:]
+        raise PilakeError(f"`docker {arguments[0]}` failed with status {done.returncode}. {said}")
+    return "" if show else done.stdout.decode(errors="replace").strip()
+
+
+def require_engine() -> None:
+    try:
+        docker("version")
+        docker("compose", "version")
+    except ConfigError:
+        raise
+    except PilakeError as error:
+        raise ConfigError(
+            f"Docker with Compose does not answer. {error.message}",
+            "Start Docker and install its Compose plugin. On Linux, join the group `docker` and log in again.",
+        ) from None
+
+
+def env_file(values: Mapping[str, str]) -> str:
+    """Settings in the form from which Compose reads each value back unchanged."""
+    escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "$": "$$", "\n": "\\n", "\r": "\\r"})
+    return "".join(f'{name}="{value.translate(escapes)}"\n' for name, value in values.items())

@@ -1,0 +1,77 @@
+"""Writing files so that a reader sees all of one or none of it."""
+
+import gzip
+import io
+import os
+import tarfile
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+
+
+def write_private(path: Path, content: bytes | str) -> None:
+    """Replace a file with one that only the folder's owner can read."""
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with open(os.open(partial, os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o600), "wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        if is_root():
+            os.chown(partial, path.parent.stat().st_uid, path.parent.stat().st_gid)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def is_root() -> bool:
+    return hasattr(os, "geteuid") and os.geteuid() == 0
+
+
+def point(link: Path, target: Path) -> None:
+    """Make or move a symbolic link in one step."""
+    partial = link.with_name(f".{uuid.uuid4().hex}.partial")
+    partial.symlink_to(target)
+    partial.replace(link)
+
+
+def files_below(folder: Path) -> list[Path]:
+    """A folder's files, without caches, hidden folders, `.env` files and virtual environments."""
+    found = []
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = [
+            name
+            for name in folders
+            if not name.startswith(".")
+            and name not in ("__pycache__", "node_modules")
+            and not os.path.exists(os.path.join(parent, name, "pyvenv.cfg"))
+            and not Path(parent).resolve().is_relative_to(Path(parent, name).resolve())  # a link that loops
+        ]
+        found += [Path(parent, name) for name in names if not name.startswith(".env")]
+    return sorted(path for path in found if path.is_file())
+
+
+def archive(files: Mapping[str, bytes], executable: frozenset[str] = frozenset()) -> bytes:
+    """A .tar.gz whose bytes depend on nothing but the files' names and contents."""
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as tar:
+        for name in sorted(files):
+            entry = tarfile.TarInfo(name)
+            entry.size, entry.mode = len(files[name]), 0o755 if name in executable else 0o644
+            tar.addfile(entry, io.BytesIO(files[name]))
+    return gzip.compress(buffer.getvalue(), 6, mtime=0)
+
+
+def extract(content: bytes, folder: Path, *, durable: bool = False) -> None:
+    """Unpack an `archive`. Its files get the present time, by which Airflow sees that they are new."""
+    with tarfile.open(fileobj=io.BytesIO(content)) as tar:
+        for entry in tar:
+            target, source = (folder / entry.name).resolve(), tar.extractfile(entry)
+            if source and target.is_relative_to(folder.resolve()):
+                target.parent.mkdir(parents=True, exist_ok=True)
+                with target.open("wb") as file:
+                    file.write(source.read())
+                    file.flush()
+                    if durable:
+                        os.fsync(file.fileno())
+                target.chmod(entry.mode & 0o755)

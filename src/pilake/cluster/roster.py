@@ -1,0 +1,101 @@
+"""The master's list of workers. What a heartbeat changes stays in memory, to spare the SD card."""
+
+import json
+import threading
+import time
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pilake
+from pilake.cluster.files import write_private
+from pilake.errors import ConfigError
+
+SILENCE = 30  # seconds without a heartbeat, after which a worker is off
+
+
+@dataclass(frozen=True, kw_only=True)
+class Worker:
+    name: str
+    id: str  # tells two PCs with one name apart
+    version: str
+    slots: int = 0
+    mac: str = ""
+    address: str = ""
+    drained: bool = False
+    taking: bool = False  # Celery is running
+    running: int = 0
+    idle: float = 0  # seconds since its last task
+    skew: float = 0  # seconds that its clock is ahead of the master's
+    silent: float | None = None  # seconds since its last heartbeat; None if there was none since the master started
+
+    @property
+    def online(self) -> bool:
+        return self.silent is not None and self.silent < SILENCE
+
+    @property
+    def usable(self) -> bool:
+        """It takes tasks whenever it is on."""
+        return not self.drained and self.version == pilake.__version__
+
+    @property
+    def state(self) -> str:
+        if not self.online:
+            return "off, drained" if self.drained else "off"
+        if self.drained:
+            return "draining" if self.taking else "drained"
+        if not self.usable:
+            return "needs upgrade"
+        return "up" if self.taking else "starting"
+
+
+class Roster:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._lock = threading.Lock()
+        self._heard: dict[str, float] = {}
+        self._saved = path.read_text() if path.exists() else "[]"
+        self._workers = {fields["name"]: Worker(**fields) for fields in json.loads(self._saved)}
+
+    def workers(self) -> list[Worker]:
+        with self._lock:
+            return [self._get(name) for name in sorted(self._workers)]
+
+    def hear(self, name: str, report: dict[str, Any], address: str) -> Worker:
+        with self._lock:
+            known = self._get(name) if name in self._workers else None
+            if known and known.online and known.id != report["id"]:
+                raise ConfigError(f"Another PC, at {known.address}, is the worker '{name}'.", "Join with --name OTHER.")
+            fields = {key: report[key] for key in ("id", "version", "slots", "mac", "taking", "running", "idle")}
+            drained = bool(known and known.drained)
+            self._heard[name] = time.monotonic() - (SILENCE if report.get("leaving") else 0)
+            self._workers[name] = Worker(
+                name=name, address=address, drained=drained, skew=report["time"] - time.time(), **fields
+            )
+            self._save()
+            return self._get(name)
+
+    def set_drained(self, name: str, drained: bool) -> None:
+        with self._lock:
+            self._workers[name] = replace(self._get(name), drained=drained)
+            self._save()
+
+    def forget(self, name: str) -> None:
+        with self._lock:
+            if self._get(name).online:
+                raise ConfigError(f"The worker '{name}' is on.", "Drain it and stop its containers first.")
+            del self._workers[name]
+            self._save()
+
+    def _get(self, name: str) -> Worker:
+        if name not in self._workers:
+            raise ConfigError(f"There is no worker '{name}'.", "`pilake worker ls` lists them.")
+        heard = self._heard.get(name)
+        return replace(self._workers[name], silent=None if heard is None else time.monotonic() - heard)
+
+    def _save(self) -> None:
+        lasting = ("name", "id", "version", "slots", "mac", "address", "drained")
+        text = json.dumps([{key: asdict(worker)[key] for key in lasting} for worker in self._workers.values()])
+        if text != self._saved:
+            write_private(self._path, text)
+            self._saved = text

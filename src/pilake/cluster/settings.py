@@ -1,0 +1,234 @@
+"""The master's settings in `.env`, and the share of them that each part of the cluster gets."""
+
+import base64
+import ipaddress
+import os
+import re
+import secrets
+import socket
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import pilake
+from pilake.cluster import images
+from pilake.cluster.files import is_root, write_private
+from pilake.errors import ConfigError
+from pilake.workspace import Workspace
+
+MASTER_ONLY = "PILAKE_MASTER_"
+PORTS = {"UI": 8080, "GATEWAY": 8081, "REDIS": 6379, "S3": 9000}
+FOLDERS = ("airflow", "minio", "postgres", "redis", "tls")
+UNPRIVILEGED = 50000  # the services' user where root sets the master up
+# These describe one machine, so they are not passed on.
+_LOCAL = re.compile(r"PILAKE_(MASTER_.*|LOCAL_DIR|WORKSPACE|SPARK_JARS|S3_CA_FILE|WORKER|REDIS_URL)")
+
+
+def _secret() -> str:
+    return secrets.token_hex(24)
+
+
+def _password() -> str:
+    return secrets.token_hex(10)
+
+
+SECRETS: dict[str, Callable[[], str]] = {
+    "PILAKE_MASTER_ADMIN_PASSWORD": _password,
+    "PILAKE_MASTER_API_SECRET": _secret,
+    "PILAKE_MASTER_FERNET_KEY": lambda: base64.urlsafe_b64encode(os.urandom(32)).decode(),
+    "PILAKE_MASTER_JWT_SECRET": lambda: secrets.token_hex(32),
+    "PILAKE_MASTER_MINIO_USER": _password,
+    "PILAKE_MASTER_MINIO_PASSWORD": lambda: secrets.token_hex(20),
+    "PILAKE_MASTER_REDIS_PASSWORD": _secret,
+    "PILAKE_CLUSTER_KEY": _secret,
+    "PILAKE_FLOWER_PASSWORD": _password,
+    "PILAKE_PORTAINER_PASSWORD": _password,
+    "PILAKE_PRIVACY_KEY": lambda: secrets.token_hex(32),
+}
+LAKE_KEYS: dict[str, Callable[[], str]] = {
+    "AWS_ACCESS_KEY_ID": _password,
+    "AWS_SECRET_ACCESS_KEY": lambda: secrets.token_hex(20),
+}
+
+
+class MasterSettings:
+    """What `pilake master init` wrote. Only `.env` counts, so that a stray variable cannot move the cluster."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.values = Workspace(root).dotenv
+        if not is_master(root):
+            raise ConfigError(f"{root} is not set up as a master.", "Run `pilake master init`.")
+        self.address = self.values["PILAKE_MASTER_ADDRESS"]
+        self.data = root / self.values["PILAKE_MASTER_DATA"]
+        self.shared = self.data / "airflow"  # the Airflow container's /var/lib/pilake
+        self.tls = bool(self.values.get("PILAKE_MASTER_TLS"))
+        self.has_minio = "minio" in self.values.get("COMPOSE_PROFILES", "").split(",")
+        self.ca_file = str(self.data / "tls" / "ca.crt") if self.tls else ""
+
+    def url(self, service: str) -> str:
+        return f"http{'s' * self.tls}://{self.address}:{port(self.values, service)}"
+
+    def certificates(self) -> dict[str, Path]:
+        """The authorities that the images trust, by their file name there."""
+        files = {"master.crt": self.ca_file, "s3.crt": self.values.get("PILAKE_S3_CA_FILE")}
+        return {name: self.root / path for name, path in files.items() if path}
+
+    def for_workers(self) -> dict[str, str]:
+        """No key to the database, to MinIO's administration or to Airflow's tokens. Connections stay here too."""
+        password = self.values["PILAKE_MASTER_REDIS_PASSWORD"]
+        passed = {
+            "PILAKE_SPARK_MASTER": "stack",
+            **{
+                name: value
+                for name, value in self.values.items()
+                if name.startswith(("PILAKE_", "AWS_")) and not _LOCAL.fullmatch(name)
+            },
+            "PILAKE_API_URL": self.url("UI"),
+            "PILAKE_GATEWAY_URL": self.url("GATEWAY"),
+            "PILAKE_REDIS_URL": f"redis://:{password}@{self.address}:{port(self.values, 'REDIS')}/0",
+        }
+        if self.has_minio:
+            passed["PILAKE_LAKE_ON_MASTER"] = "1"
+        for name, setting in (("master.crt", "PILAKE_CA_FILE"), ("s3.crt", "PILAKE_S3_CA_FILE")):
+            if name in self.certificates():
+                passed[setting] = f"{images.HOME}/certificates/{name}"
+        return passed
+
+    def for_airflow(self) -> dict[str, str]:
+        return {name: value for name, value in self.values.items() if name.startswith("AIRFLOW_")} | self.for_workers()
+
+    def for_this_machine(self) -> dict[str, str]:
+        """The workers' settings, with paths that hold outside a container."""
+        authorities = {name: str(path) for name, path in self.certificates().items()}
+        paths = {"PILAKE_CA_FILE": self.ca_file, "PILAKE_S3_CA_FILE": authorities.get("s3.crt", "")}
+        return self.for_workers() | paths
+
+
+def is_master(root: Path) -> bool:
+    return "PILAKE_MASTER_ADDRESS" in Workspace(root).dotenv
+
+
+def port(values: Mapping[str, str], service: str) -> int:
+    name = f"{MASTER_ONLY}{service}_PORT"
+    text = values.get(name) or str(PORTS[service])
+    if not (text.isdecimal() and 0 < int(text) < 65536):
+        raise ConfigError(f"{name} must be a port number.")
+    return int(text)
+
+
+def cluster_settings() -> dict[str, str]:
+    """How to reach the cluster from here: inside a worker, or in the master's workspace."""
+    if os.environ.get("PILAKE_GATEWAY_URL"):
+        return dict(os.environ)
+    try:
+        return MasterSettings(Workspace.find().root).for_this_machine()
+    except ConfigError:
+        raise ConfigError(
+            "This is neither the master's workspace nor a worker.",
+            "On a worker's PC, put `docker exec pilake-worker` before the command.",
+        ) from None
+
+
+def initialize(root: Path, *, address: str, data: Path | None, tls: bool | None, own_s3: bool) -> MasterSettings:
+    """Write what `.env` lacks and what the options change. Secrets that are there stay."""
+    old = Workspace(root).dotenv
+    first = not is_master(root)
+    has_minio = not own_s3 and (first or "minio" in old.get("COMPOSE_PROFILES", ""))
+    _check_lake(old, has_minio=has_minio, first=first)
+    folder = _data_folder(root, old, data)
+    tls = bool(old.get("PILAKE_MASTER_TLS")) if tls is None else tls
+    address = checked_address(address or old.get("PILAKE_MASTER_ADDRESS") or _own_address())
+    user = f"{UNPRIVILEGED}:{UNPRIVILEGED}" if is_root() else f"{os.getuid()}:{os.getgid()}"
+    makers = SECRETS | LAKE_KEYS if has_minio else SECRETS
+    new = {
+        "PILAKE_MASTER_ADDRESS": address,
+        "PILAKE_MASTER_DATA": f"./{folder.relative_to(root)}" if folder.is_relative_to(root) else str(folder),
+        "PILAKE_MASTER_TLS": "on" if tls else "",
+        "PILAKE_MASTER_USER": old.get("PILAKE_MASTER_USER", user),
+        "PILAKE_MASTER_VERSION": old.get("PILAKE_MASTER_VERSION", pilake.__version__),
+        "COMPOSE_PROFILES": "minio" if has_minio else "",
+        **{name: old.get(name) or make() for name, make in makers.items()},
+    }
+    if has_minio:
+        new["PILAKE_LAKE"] = "s3://pilake/lake" if first else old["PILAKE_LAKE"]
+        new["AWS_ENDPOINT_URL"] = f"http{'s' * tls}://{address}:{port(old, 'S3')}"
+        new["PILAKE_S3_CA_FILE"] = str(folder / "tls" / "ca.crt") if tls else ""
+    _make_folders(folder, new["PILAKE_MASTER_USER"])
+    update_dotenv(root, new)
+    return MasterSettings(root)
+
+
+def update_dotenv(root: Path, values: Mapping[str, str]) -> None:
+    """Set values where they stand in `.env`, or at its end. The user's other lines stay as they are."""
+    path = root / ".env"
+    text = path.read_text(encoding="utf-8-sig").rstrip("\n") + "\n" if path.is_file() else ""
+    for name, value in values.items():
+        line = f"{name}={value}" if re.fullmatch(r"[\w./:=-]*", value) else f"{name}='{value}'"
+        text, found = re.subn(rf"(?m)^[ \t]*(export[ \t]+)?{name}[ \t]*=.*$", line.replace("\\", r"\\"), text)
+        text += "" if found else f"{line}\n"
+    write_private(path, text)
+
+
+def checked_address(address: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9]([A-Za-z0-9.-]*[A-Za-z0-9])?", address):
+        raise ConfigError("The master's address must be an IPv4 address or a host name, with no scheme or port.")
+    if address == "localhost" or address.startswith("127.") or address.endswith(".local"):
+        raise ConfigError(
+            f"Containers on a worker cannot reach the master as {address}.",
+            "Give its address on your network, as `hostname -I` shows it, with --address.",
+        )
+    return address
+
+
+def _own_address() -> str:
+    """The address of the interface that has the default route. Connecting a UDP socket sends nothing."""
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        try:
+            probe.connect(("198.51.100.1", 9))
+        except OSError:
+            raise ConfigError("This machine's address could not be found.", "Give it with --address.") from None
+        return str(ipaddress.ip_address(probe.getsockname()[0]))
+
+
+def _check_lake(values: Mapping[str, str], *, has_minio: bool, first: bool) -> None:
+    on_s3 = values.get("PILAKE_LAKE", "").startswith(("s3://", "s3a://"))
+    if not has_minio and not (on_s3 and all(values.get(name) for name in LAKE_KEYS)):
+        raise ConfigError(
+            "Your own S3 server needs PILAKE_LAKE=s3://bucket/prefix, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.",
+            "Put them in .env, with AWS_ENDPOINT_URL unless it is AWS.",
+        )
+    if has_minio and first and (on_s3 or any(values.get(name) for name in (*LAKE_KEYS, "AWS_ENDPOINT_URL"))):
+        raise ConfigError(
+            ".env already has S3 settings, which those of the master's MinIO would replace.",
+            "Add --own-s3 to keep the lake on that server, or remove them.",
+        )
+
+
+def _data_folder(root: Path, old: Mapping[str, str], wanted: Path | None) -> Path:
+    present = (root / old.get("PILAKE_MASTER_DATA", "master-data")).resolve()
+    folder = wanted.expanduser().resolve() if wanted else present
+    if re.search(r"['\\\n]", str(folder)):
+        raise ConfigError("The data folder's path cannot hold a quote, a backslash or a line break.")
+    if "PILAKE_MASTER_DATA" in old and not (folder / "postgres").is_dir():
+        raise ConfigError(
+            f"{folder} does not hold the master's data, so the master would start empty.",
+            f"Mount its disk; or to move the data, run `pilake master down` and `sudo mv {present} NEW_FOLDER` first. "
+            "To start afresh, remove PILAKE_MASTER_DATA from .env.",
+        )
+    return folder
+
+
+def _make_folders(data: Path, user: str) -> None:
+    try:
+        data.mkdir(parents=True, exist_ok=True)
+        (data / ".gitignore").write_text("*\n")
+        for name in (*FOLDERS, "airflow/code", "tls/CAs"):
+            if not (data / name).exists():
+                (data / name).mkdir(mode=0o700)
+                if is_root():
+                    os.chown(data / name, *map(int, user.split(":")))
+    except OSError as error:
+        raise ConfigError(
+            f"The data folder {data} cannot be written: {error.strerror}.",
+            "Use a folder of your own on a Linux file system such as ext4.",
+        ) from None
