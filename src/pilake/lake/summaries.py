@@ -32,5 +32,7 @@ def table_facts(snapshot: "Snapshot") -> dict[str, Any]:
 
 def run_facts(report: Report, error: str | None) -> dict[str, Any]:
     now = datetime.now(UTC).isoformat(timespec="seconds")
-    facts = {"run": asdict(replace(report, on_progress=None)), "ran_at": now, "error": error}
+    facts: dict[str, Any] = {"run": asdict(replace(report, on_progress=None)), "ran_at": now, "error": error}
+    if report.checks or report.changed:  # a run with nothing new leaves the last results standing
+        facts["checks"] = [asdict(check) for check in report.checks]
     return {**facts, "changed_at": now} if report.changed else facts
