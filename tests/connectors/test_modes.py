@@ -169,23 +169,32 @@ def test_a_locked_sqlite_file_can_be_retried(orders):
         orders.load()
 
 
-@on("sqlite")
-def test_state_survives_compaction_and_log_clean_up(orders):
-    orders.declare(**INCREMENTAL)
-    for key in range(3):
-        orders.insert((key, "tie", 0))
-        orders.load()
-    folder = orders.project.root / "lake/01_bronze/orders"
-    table = DeltaTable(folder)
+def by_pilake(project):
+    project.cli("maintain", "--retention", "0s", "--yes", check=True)
+
+
+def by_another_program(project):
+    table = DeltaTable(project.root / "lake/01_bronze/orders")
     table.alter.set_table_properties({"delta.logRetentionDuration": "interval 0 seconds"})
-    assert table.optimize.compact()["numFilesRemoved"] == 3
+    table.optimize.compact()
     table.create_checkpoint()
     table.cleanup_metadata()
-    table.vacuum(retention_hours=0, enforce_retention_duration=False, dry_run=False)
-    assert not (folder / "_delta_log" / f"{2:020}.json").exists()
-    orders.insert((3, "tie", 0))
+
+
+@on("sqlite")
+@pytest.mark.parametrize("maintain", [pytest.param(by_pilake, marks=pytest.mark.slow), by_another_program])
+def test_state_survives_compaction_and_log_clean_up(orders, maintain):
+    orders.declare(**INCREMENTAL)
+    for key in range(5):
+        orders.insert((key, "tie", 0))
+        orders.load()
+    maintain(orders.project)
+    folder = orders.project.root / "lake/01_bronze/orders"
+    assert len(DeltaTable(folder).file_uris()) == 1
+    assert not (folder / "_delta_log" / f"{4:020}.json").exists()
+    orders.insert((5, "tie", 0))
     assert orders.load().written == 1
-    assert len(orders.loaded()) == 4
+    assert len(orders.loaded()) == 6
 
 
 @on("sqlite")

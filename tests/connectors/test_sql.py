@@ -1,7 +1,9 @@
 """Types, names and errors of `source: sql`."""
 
 import json
+import signal
 import sys
+import threading
 import traceback
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -12,7 +14,7 @@ from pilake.connections import parse_connection
 from pilake.errors import ConfigError, DataError, TransientError
 from pilake.sources.sql import open_database
 from tests.connectors.conftest import on
-from tests.support.tools import free_port
+from tests.support.tools import free_port, wait_for
 
 SQL = ("postgres", "mariadb", "sqlite")
 NOON = datetime(2024, 5, 1, 15, 0, 0, 123456, tzinfo=UTC)
@@ -95,6 +97,16 @@ def test_postgresql_values_that_the_lake_has_no_type_for_are_rescued(origin):
     expected = {"n": "NaN", "free": 1e-20, "t": "infinity", "d": "0044-03-15 BC", "grid": "[[1,2],[3,4]]"}
     assert json.loads(rescued) == expected
     assert origin.load().written == 0
+
+
+@on("postgres")
+def test_a_numeric_that_is_stored_as_text_is_written_alike_in_every_load(origin):
+    origin.execute("CREATE TABLE orders (id int, n numeric)", "INSERT INTO orders VALUES (1, 1e50), (2, 1.5)")
+    origin.declare(mode="incremental", cursor="id")
+    origin.load()
+    origin.execute("INSERT INTO orders VALUES (3, 2.5)")
+    origin.load()
+    assert origin.project.rows("SELECT n FROM bronze.orders ORDER BY id") == [(str(10**50),), ("1.5",), ("2.5",)]
 
 
 @on("mariadb")
@@ -299,3 +311,48 @@ def test_stream_binds_parameters(origin):
         source = database.subquery("SELECT id, note FROM orders WHERE note <> ':after';")
         batches = database.stream(f"SELECT id, {database.quote('note')} FROM {source} WHERE id > :after", {"after": 1})
         assert list(batches) == [[(2, "it's")]]
+
+
+@on("postgres", "mariadb")
+@pytest.mark.timeout(90, func_only=True)
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+def test_a_load_that_is_stopped_does_not_wait_for_the_rest_of_its_rows(origin):
+    endless = {
+        "timestamptz": "SELECT generate_series(1, 10000000000) AS id",
+        "datetime(6)": "SELECT seq AS id FROM seq_1_to_10000000000",
+    }
+    with open_database(origin.project.workspace.connection("shop")) as database:
+        assert next(database.stream(endless[origin.time_type]))[0] == (1,)
+    running = {
+        "timestamptz": "SELECT 1 FROM pg_stat_activity WHERE application_name = 'pilake'",
+        "datetime(6)": "SELECT 1 FROM information_schema.processlist WHERE info LIKE 'SELECT seq%'",
+    }
+
+    def ended():
+        cursor = origin.db.cursor()
+        cursor.execute(running[origin.time_type])
+        return not cursor.fetchall()
+
+    wait_for(ended, "the server to end the query", timeout=60)
+
+
+@on("postgres")
+def test_a_timeout_interrupts_a_postgresql_query_that_has_sent_nothing(origin):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    def asleep():
+        return origin.db.execute("SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'").fetchall()
+
+    def signal_once_asleep():
+        wait_for(asleep, "the query")
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+
+    earlier = signal.signal(signal.SIGUSR1, interrupt)
+    threading.Thread(target=signal_once_asleep, daemon=True).start()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            origin.query("SELECT pg_sleep(300)::text")
+    finally:
+        signal.signal(signal.SIGUSR1, earlier)
+    wait_for(lambda: not asleep(), "the server to end the query", timeout=60)

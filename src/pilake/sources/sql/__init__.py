@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -37,8 +38,8 @@ def open_database(connection: Connection, root: Path | None = None) -> Iterator[
 def read(spec: SqlSource, context: SourceContext) -> Iterator[Event]:
     origin = f"{spec.connection}/{spec.table or 'query'}"
     with open_database(context.workspace.connection(spec.connection), context.workspace.root) as database:
-        scan = database.scan_of(table=spec.table, query=spec.query)
-        records = Records(context.stored_types(), scan.hints())
+        scan = replace(database.scan_of(table=spec.table, query=spec.query), stored=context.stored_types())
+        records = Records(scan.stored, scan.hints())
         if spec.mode == "incremental":
             yield from _increment(database, scan, records, origin, spec, context)
             return

@@ -1,5 +1,6 @@
 """Databases that are read through SQLAlchemy, one Python row at a time."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -25,7 +26,8 @@ class AlchemyDatabase(Database):
 
     def __init__(self, connection: Connection, url: sa.URL, **options: Any) -> None:
         super().__init__(connection)
-        self._reading = False
+        # Held until it is read or the session ends, because a driver may fetch all the rest of a result that is let go.
+        self._unread: sa.CursorResult[Any] | None = None
         try:
             self._engine = sa.create_engine(url, poolclass=sa.NullPool, hide_parameters=True, **options)
             with self._errors(connecting=True):
@@ -58,7 +60,7 @@ class AlchemyDatabase(Database):
 
     def close(self) -> None:
         with suppress(Exception):  # the connection may be gone, and its error has been raised already
-            if self._reading:
+            if self._unread is not None:
                 self._abandon()
                 self._session.invalidate()
             self._session.close()
@@ -99,9 +101,9 @@ class AlchemyDatabase(Database):
     def _execute(self, sql: str, params: Mapping[str, Any] | None = None) -> "sa.CursorResult[Any]":
         text = sa.text(bound(sql, params, lambda name: f":{name}", colon="\\:"))
         values = {name: self._bindable(value) for name, value in (params or {}).items()}
-        self._reading = True
         with self._errors():
-            return self._session.execute(text, values, execution_options={"yield_per": _FETCH})
+            self._unread = self._session.execute(text, values, execution_options={"yield_per": _FETCH})
+        return self._unread
 
     def _fetch(self, result: "sa.CursorResult[Any]") -> Iterator[list[Any]]:
         while True:
@@ -113,7 +115,7 @@ class AlchemyDatabase(Database):
                     size += sum(map(length_hint, chain.from_iterable(rows[-len(some) :])))
                     size += len(some) * len(some[0]) * _BYTES_PER_VALUE
             if not rows:
-                self._reading = False
+                self._unread = None
                 return
             yield rows
 
@@ -132,4 +134,5 @@ def _words(error: BaseException) -> str:
     if isinstance(error, UnicodeError):
         return "a value is not valid in the database's encoding"
     parts = error.args[0] if error.args and isinstance(error.args[0], tuple) else error.args
-    return " ".join(part.decode(errors="replace") if isinstance(part, bytes) else str(part) for part in parts)
+    text = " ".join(part.decode(errors="replace") if isinstance(part, bytes) else str(part) for part in parts)
+    return " ".join(re.sub(r"DB-Lib error message \d+, severity \d+:", " ", text).split())

@@ -36,6 +36,7 @@ class Scan:
     source: str  # what follows FROM
     columns: list[Column]
     query: str | None = None  # the user's own, to send as it is when nothing has to be added
+    stored: Mapping[str, pa.DataType] = field(default_factory=dict)  # the columns' types in the lake
 
     def hints(self) -> dict[str, pa.DataType]:
         return {column.name: column.kind for column in self.columns if column.kind is not None}

@@ -103,7 +103,8 @@ class Postgres(Database):
         listed = ", ".join(f"{expression} AS e{number}" for number, expression in enumerate(expressions))
         sql = f"SELECT {listed} FROM {scan.source}"
         sql += (f" WHERE {where}" if where else "") + (f" ORDER BY {position}" if position else "")
-        kinds = scan.hints()
+        kinds = {name: kind for name, kind in scan.stored.items() if kind == pa.string() or pa.types.is_decimal(kind)}
+        kinds |= scan.hints()
         for batch in self._read(sql, params):
             arrays = batch.columns
             pairs = zip(scan.columns, arrays, strict=False)
