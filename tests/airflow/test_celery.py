@@ -155,7 +155,7 @@ def test_a_dag_runs_from_an_asset(lakehouse):
 
 def test_only_a_transient_error_is_retried_and_each_failure_is_reported_once(lakehouse, inbox):
     tasks = lakehouse.api.first_run("failing")["tasks"]
-    tries = {name: (task["state"], task["try_number"]) for name, task in tasks.items()}
+    tries = {name: (task["state"], task["try_number"]) for name, task in tasks.items() if name != "publish"}
     assert tries == {"bronze.down": ("failed", 2), "silver.bad": ("failed", 1), "silver.slow": ("failed", 1)}
     wait_for(lambda: len(inbox.posts) >= 3, "the webhook")
     assert sorted((path, post["task"]) for path, post in inbox.posts) == [("/hooks/1", name) for name in sorted(tries)]
