@@ -12,6 +12,7 @@ from decimal import Decimal
 import pytest
 import yaml
 
+from pilake.cli.adding import add_pipeline
 from pilake.errors import ConfigError, DataError, TransientError
 from pilake.lake.layout import UPLOADS
 from pilake.lake.store import open_store
@@ -258,13 +259,11 @@ def test_add_shows_what_it_detected_and_writes_a_pipeline_that_runs(project):
         assert re.search(fact, shown), shown
     project.run("data_2024_precos_marco")
     assert project.rows("SELECT sum(preco) FROM bronze.data_2024_precos_marco") == [(Decimal("1237.06"),)]
-    again = project.cli("add", "data/2024 Preços: março.csv")
-    assert (again.returncode, "--force" in again.stderr) == (2, True)
+    with pytest.raises(ConfigError, match="--force"):
+        add_pipeline(project.workspace, str(project.root / "data/2024 Preços: março.csv"), None, {}, force=False)
 
 
 def test_add_takes_an_address_a_folder_and_settings(project, site, monkeypatch):
-    from pilake.cli.adding import add_pipeline
-
     def added(name):
         return yaml.safe_load((project.root / f"dags/pipelines/{name}.yml").read_text())["bronze"][name]
 
@@ -275,6 +274,9 @@ def test_add_takes_an_address_a_folder_and_settings(project, site, monkeypatch):
     add_pipeline(project.workspace, "in", None, {"sheet": "two"}, force=False)
     assert added("vendas") == {"source": "file", "path": f"{site.url}/download", "mode": "overwrite"}
     assert added("in") == {"source": "file", "path": "data/in", "sheet": "two", "mode": "incremental"}
+    project.write("data/scan.pdf", b"%PDF-1.7")
+    add_pipeline(project.workspace, "scan.pdf", None, {}, force=False)
+    assert added("scan")["format"] == "raw"
     with pytest.raises(ConfigError, match="--decimal"):
         add_pipeline(project.workspace, "in", "other", {"decimal": ";"}, force=False)
 

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from pilake.cli.output import print_table, size_text
 from pilake.cli.template import SCHEMA_FILE
-from pilake.errors import ConfigError
+from pilake.errors import ConfigError, DataError
 from pilake.lake.names import column_names, plain_name
 from pilake.lake.scratch import scratch_folder
 from pilake.lake.summary import Report
@@ -22,6 +22,7 @@ from pilake.pipeline.plan import load_plan
 from pilake.pipeline.sources.file import FileSource
 from pilake.sources.base import SourceContext
 from pilake.sources.download import public_url
+from pilake.sources.file.formats import KEEP_RAW
 from pilake.sources.file.preview import Preview, preview
 from pilake.sources.locate import workspace_path
 from pilake.workspace import Workspace
@@ -32,7 +33,14 @@ def add_pipeline(workspace: Workspace, path: str, name: str | None, given: dict[
     report = Report(name or "add")
     with scratch_folder(workspace) as scratch:
         context = SourceContext(workspace=workspace, name=report.table, scratch=scratch, report=report)
-        seen = preview(_validated(block), context)
+        try:
+            seen = preview(_validated(block), context)
+        except DataError as error:
+            if error.hint != KEEP_RAW or "format" in given:
+                raise
+            report.warn(f"{error.message} It will be kept byte for byte.")
+            block["format"] = "raw"
+            seen = preview(_validated(block), context)
     many = [file.name for file in seen.files] != [block["path"]] and not seen.files[0].filename
     name = _checked_name(name or _name_for(block["path"] if many else seen.files[0].filename or block["path"]))
     target = _free_file(workspace, name, force=force)

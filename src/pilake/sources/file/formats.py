@@ -36,16 +36,16 @@ _STREAMS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     rb"BZh\d1AY&SY": bz2.open,
     rb"\xfd7zXZ\0": lzma.open,
 }
-_RAW = "To keep it as it is, set `format: raw`."
+KEEP_RAW = "To keep it as it is, set `format: raw`."
 _FOREIGN = {
     rb"\xd0\xcf\x11\xe0": ("an old Excel file, or a workbook with a password", "Save it as xlsx, with no password."),
-    rb"%PDF|\x89PNG|\xff\xd8\xff|GIF8[79]a": ("a PDF or an image", _RAW),
+    rb"%PDF|\x89PNG|\xff\xd8\xff|GIF8[79]a": ("a PDF or an image", KEEP_RAW),
     rb"7z\xbc\xaf|Rar!\x1a|\x28\xb5\x2f\xfd|(?s:.{257})ustar": ("a 7z, RAR, zstd or tar archive", "Unpack it first."),
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|table|head|meta)\b": (
         "a web page",
         "Use the address of the download itself. If Excel opens it as a table, save it from there as xlsx.",
     ),
-    rb"(\xef\xbb\xbf)?\s*<\?xml": ("XML", f"For invoices, use `source: nfe`. {_RAW}"),
+    rb"(\xef\xbb\xbf)?\s*<\?xml": ("XML", f"For invoices, use `source: nfe`. {KEEP_RAW}"),
     rb"version https://git-lfs": ("a Git LFS pointer", "Run `git lfs pull`."),
 }
 
@@ -111,7 +111,7 @@ def _format(start: bytes, filename: str, reading: Reading) -> str:
         raise reading.refuse(f"this is not a whole {declared or 'Parquet'} file.", "Fetch it again, or set `format`.")
     text = start.decode(wide_encoding(start) or "utf-8", "ignore")
     if not declared and len(re.findall("[\x01-\x08\x0e-\x19\x1c]", text)) > 2 + len(text) / 50:
-        raise reading.refuse("this is not text, or any format that can be read as a table.", _RAW)
+        raise reading.refuse("this is not text, or any format that can be read as a table.", KEEP_RAW)
     if declared:
         return "csv" if declared == "xlsx" else declared
     if name.endswith((".jsonl", ".ndjson")):

@@ -125,16 +125,17 @@ class Head:
     def _is_group(self, upper: Line, lower: Line) -> bool:
         """Whether `upper` only groups the names in `lower`."""
         names = upper.cells[: max(upper.extent(), lower.extent())]
-        repeats_first = bool(upper.cells[0]) and upper.cells[0] == lower.cells[0]
+        pairs = zip(upper.cells, lower.cells, strict=False)
+        shares = any(above and above.strip().lower() == below.strip().lower() for above, below in pairs)
         gaps = any(below and not above for above, below in zip([*names, *[""] * self.width], lower.cells, strict=False))
         repeats = any(one and one == other for one, other in pairwise(names))
-        if upper.number in self._blank_after or not (repeats_first or gaps or repeats) or self._is_data(upper):
+        if upper.number in self._blank_after or not (shares or gaps or repeats) or self._is_data(upper):
             return False
         if not self.typed_below(lower):
             return (
                 gaps and len(upper.filled()) * 2 <= len(lower.filled()) and len(set(lower.filled())) == lower.extent()
             )
-        return self._names_columns(lower, years=repeats_first or not self._years_below(lower))
+        return self._names_columns(lower, years=shares or not self._years_below(lower))
 
     def _years_below(self, line: Line) -> bool:
         positions = [position for position, cell in enumerate(line.cells) if YEAR.fullmatch(cell)]
