@@ -99,7 +99,9 @@ def test_an_object_with_a_list_is_one_row_unless_records_says_otherwise():
 
 def test_an_envelope_larger_than_a_row_may_be_is_streamed(monkeypatch, small_blocks):
     monkeypatch.setattr(limits, "ROW_BYTES", 1000)
-    content = json.dumps({"meta": {"pages": [1, 2]}, "data": [{"n": n} for n in range(900)], "next": None})
+    content = json.dumps(
+        {"meta": {"pages": [1, 2]}, "links": [{"rel": "self"}], "data": [{"n": n} for n in range(900)], "next": None}
+    )
     assert read(content, "data.json")["n"] == list(range(900))
 
 

@@ -15,6 +15,7 @@ from pilake.sources.file.reading import Reading
 
 NOTE_LINES = 150  # how far from the end the notes may start
 _BATCH_CELLS = 300_000
+_LINE_CELLS = 5  # what a line itself costs in memory
 _BATCH_TEXT = 4 << 20
 
 
@@ -32,7 +33,7 @@ def table_parts(parts: Iterable[Line | pa.Table], layout: Layout, reading: Readi
         if not any(part.cells) and lines and not any(lines[-1].cells):
             continue  # a sheet may end in thousands of blank rows, after the notes
         lines.append(part)
-        cells, size = cells + len(layout.names), size + len(part.raw)
+        cells, size = cells + len(layout.names) + _LINE_CELLS, size + len(part.raw)
         if cells > _BATCH_CELLS or size > _BATCH_TEXT:
             kept = NOTE_LINES if len(lines) > 2 * NOTE_LINES else len(lines) // 2
             yield from body.from_lines(lines[: len(lines) - kept])

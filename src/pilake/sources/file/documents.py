@@ -21,7 +21,11 @@ _DECODER = json.JSONDecoder(
 _SKIPPED = re.compile(r"(?:[\s\ufeff\x1e\0]+|//[^\n\r]*[\r\n]|```\w*)*")
 _ENVELOPES = {"data", "dados", "items", "itens", "results", "result", "resultados", "records", "registros", "rows"}
 _ENVELOPES |= {"value", "values", "features", "content", "docs", "hits", "response", "lista", "list"}
-_ABOUT = re.compile(r"(?i)count|total|page|pagina|next|prev|limit|offset|meta|links|status|success|version|^ok$")
+_ABOUT = re.compile(
+    r"(?i)count|total|page|pagina|next|prev|limit|offset|meta|links|fields|errors|status|success|version|^ok$"
+)
+_OPENS_ENVELOPE = re.compile(rf'(?i)"({"|".join(sorted(_ENVELOPES))})"\s*:\s*\[\s*\{{')
+_SMALL_BYTES = 2 << 20
 
 Sized = tuple[Any, int]  # a record, and the length of its text
 
@@ -96,7 +100,9 @@ class Document:
             yield dict(zip(names, row, strict=False)) if fits else row, size
 
     def _lone_value(self) -> Iterator[Sized]:
-        found = self._value(or_none=True)
+        # Parsed, a value takes many times its text, so a large envelope is not tried whole.
+        opening = _OPENS_ENVELOPE.search(self._text, self._at, self._at + 20_000)
+        found = self._value(within=min(_SMALL_BYTES, limits.ROW_BYTES) if opening else limits.ROW_BYTES)
         if found is None:
             if self._peek() != "{" or not (yield from self._descend(None)):
                 raise self._reading.too_long(self._here())
@@ -119,7 +125,8 @@ class Document:
     def _descend(self, path: list[str] | None, above: tuple[str, ...] = ()) -> Any:
         """Yields the records at `path`, or those of the first list of objects. Returns whether there were any."""
         sign = self._peek()
-        if path == [] or (path is None and sign == "[" and self._opens_table()):
+        aside = bool(above) and bool(_ABOUT.search(above[-1]))
+        if path == [] or (path is None and sign == "[" and not aside and self._opens_table()):
             if path is None:
                 self._mention(list(above), beside=True)
             if sign == "[":
@@ -141,7 +148,6 @@ class Document:
         return reached
 
     def _opens_table(self) -> bool:
-        self._more()
         return bool(re.compile(r"\[\s*\{").match(self._text, self._at))
 
     def _mention(self, path: list[str], *, beside: bool) -> None:
@@ -181,17 +187,18 @@ class Document:
             if len(self._text) - self._at > 1000 or not self._more():
                 return self._text[self._at : self._at + 1]
 
-    def _value(self, *, or_none: bool = False) -> Sized | None:
-        """With `or_none`, a value past the size limit gives None and is not consumed."""
+    def _value(self, *, within: int = 0) -> Sized | None:
+        """With `within`, a longer value gives None and is not consumed."""
+        limit = within or limits.ROW_BYTES
         self._peek()
         while True:
             try:
                 value, end = _DECODER.raw_decode(self._text, self._at)
             except json.JSONDecodeError as error:
                 cut_short = error.pos > len(self._text) - 20 or error.msg.startswith("Unterminated")
-                if len(self._text) - self._at > limits.ROW_BYTES and cut_short:
+                if len(self._text) - self._at > limit and cut_short:
                     break
-                if not cut_short or not self._more(len(self._text) - self._at):
+                if not cut_short or not self._more(min(len(self._text) - self._at, _SMALL_BYTES)):
                     raise self._invalid(error.msg.lower().removesuffix(" at"), error.pos) from None
             except RecursionError:
                 raise self._reading.refuse(
@@ -200,11 +207,11 @@ class Document:
             except (ValueError, ArithmeticError):
                 raise self._invalid("a number is too long", self._at) from None
             else:
-                if end - self._at > limits.ROW_BYTES:
+                if end - self._at > limit:
                     break
                 size, self._at = end - self._at, end
                 return value, size
-        if or_none:
+        if within:
             return None
         raise self._reading.too_long(self._here())
 
