@@ -24,6 +24,7 @@ case $1 in
   worker)
     # A worker that finds no master waits up to 15 s before it tries again.
     until (: </dev/tcp/spark-master/7077) 2>/dev/null; do sleep 0.2; done
+    export SPARK_WORKER_CORES=${SPARK_WORKER_CORES:-$(nproc)}
     daemon worker.Worker --work-dir /tmp/work spark://spark-master:7077
     ;;
   master-health)
