@@ -314,7 +314,7 @@ class Handler(BaseHTTPRequestHandler):
             raise Refusal(409, f"A stack with the name '{stack['Name']}' is already running")
         if stack["Status"] == ACTIVE:
             raise Refusal(400, "Stack is already active")
-        return self.finish(stack, ACTIVE, "Unable to start stack", self.server.up(endpoint, stack))
+        return self.conclude(stack, ACTIVE, "Unable to start stack", self.server.up(endpoint, stack))
 
     def stop(self, number):
         stack, endpoint = self.stack(number), self.endpoint()
@@ -322,9 +322,9 @@ class Handler(BaseHTTPRequestHandler):
             raise Refusal(400, "Stack is already inactive")
         if stack["Status"] == DEPLOYING:
             raise Refusal(409, "Stack deployment is in progress")
-        return self.finish(stack, INACTIVE, "Unable to stop stack", self.server.down(endpoint, stack))
+        return self.conclude(stack, INACTIVE, "Unable to stop stack", self.server.down(endpoint, stack))
 
-    def finish(self, stack, status, message, failure):
+    def conclude(self, stack, status, message, failure):
         if not failure or self.server.recent:
             self.server.settle(stack, ERROR if failure else status, failure)
         if failure:
