@@ -8,13 +8,14 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from pilake.errors import ConfigError, PilakeError
 from pilake.workspace import Workspace
 
 _MODULE = [sys.executable, "-m", "pilake.airflow.embedded"]
+_HOUSEKEEPING = [sys.executable, "-m", "pilake.airflow.housekeeping"]
 _SERVICES = (["api-server"], ["scheduler", "--skip-serve-logs"], ["dag-processor"])
 
 
@@ -44,6 +45,10 @@ class EmbeddedAirflow:
             self._passwords.write_text(json.dumps({"admin": secrets.token_urlsafe(12)}))
         return str(json.loads(self._passwords.read_text())["admin"])
 
+    def clean(self) -> None:
+        """Remove old runs and their logs."""
+        self._call(_HOUSEKEEPING, self.home / "housekeeping.log")
+
     def serve(self, port: int) -> None:
         """Run the scheduler and the web UI until interrupted."""
         if _listening(port):
@@ -63,7 +68,7 @@ class EmbeddedAirflow:
                 )
                 stack.callback(_stop, process)
                 processes.append(process)
-            announced = False
+            announced, clean_at = False, time.monotonic() + 600
             while all(process.poll() is None for process in processes):
                 if not announced and _listening(port):
                     print(
@@ -71,16 +76,21 @@ class EmbeddedAirflow:
                         flush=True,
                     )
                     announced = True
+                if time.monotonic() > clean_at:
+                    clean_at += 86400
+                    with suppress(PilakeError):  # it has a log of its own, and is tried again tomorrow
+                        self.clean()
                 time.sleep(0.5)
         raise PilakeError("Embedded Airflow stopped.", f"Its log is {self.log}.")
 
-    def _call(self, command: list[str]) -> None:
-        with self.log.open("wb") as log:
+    def _call(self, command: list[str], path: Path | None = None) -> None:
+        path = path or self.log
+        with path.open("wb") as log:
             done = subprocess.run(
                 command, env=self._environment(), stdout=log, stderr=log, cwd=self.workspace.root, check=False
             )
         if done.returncode:
-            raise PilakeError("Embedded Airflow failed.", f"Its log is {self.log}.")
+            raise PilakeError("Embedded Airflow failed.", f"Its log is {path}.")
 
     def _environment(self, port: int = 8080) -> dict[str, str]:
         tunable = {

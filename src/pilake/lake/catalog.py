@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from deltalake import DeltaTable
 from deltalake.exceptions import DeltaError, TableNotFoundError
 
-from pilake.errors import ConfigError, PilakeError
+from pilake.errors import ConfigError, PilakeError, TransientError
 from pilake.lake.layout import FORMAT, LAYER_FOLDERS, table_folder
 from pilake.lake.snapshot import Snapshot
 from pilake.lake.store import BucketStore, Store, open_store
@@ -93,6 +93,8 @@ class Lake:
             remote = isinstance(error, OSError) or re.search(r"S3 error|request|HTTP", str(error))
             if isinstance(self.store, BucketStore) and remote:
                 raise self.store.explain(error) from None
+            if "No space left" in str(error):
+                raise TransientError(f"The disk filled up while {table} was written.", "Free some space.") from None
             raise PilakeError(f"The Delta log of {table} could not be used: {str(error).splitlines()[0]}") from None
 
 

@@ -9,21 +9,29 @@ from pilake.lake.catalog import Lake
 from pilake.lake.scratch import scratch_folder
 from pilake.lake.summaries import run_facts, table_facts, update_summary
 from pilake.lake.summary import Report, log
+from pilake.lake.workers import leave_worker_summary
 from pilake.lake.writing import writing
 from pilake.pipeline.base import BronzeSpec
 from pilake.pipeline.steps import Step, stored_name
 from pilake.runner.context import Run
+from pilake.runner.space import Room
+from pilake.runner.upkeep.marker import require_whole
+from pilake.serving.access import withdraw
 
 CONFLICT_ATTEMPTS = 5
 
 
 def run_step(run: Run, step: Step, report: Report | None = None) -> Report:
     report = report or Report(step.table)
-    lake = Lake(run.workspace)
+    room = Room(run.workspace, f"Writing {step.table}")
+    lake = Lake(run.workspace, room.store())
+    require_whole(lake.store)
     start = time.monotonic()
     error = None
     try:
-        _attempts(run, step, lake, report)
+        withdraw(run.workspace, run.plan, step)
+        with room.watching(report):
+            _attempts(run, step, lake, report)
     except BaseException as failure:
         error = str(failure) if isinstance(failure, PilakeError) else type(failure).__name__
         if isinstance(failure, OSError) and failure.errno == errno.ENOSPC:
@@ -66,3 +74,4 @@ def _summarise(run: Run, step: Step, lake: Lake, report: Report, error: str | No
         snapshot = lake.snapshot(table) if report.changed and not error else None
         if snapshot or table == step.outputs[0]:
             update_summary(lake.store, table, step=step.table, **facts, **(table_facts(snapshot) if snapshot else {}))
+    leave_worker_summary(run.workspace)

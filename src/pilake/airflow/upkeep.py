@@ -1,0 +1,49 @@
+"""The DAG that maintains the lake."""
+
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from airflow.sdk import DAG, Context
+
+from pilake.airflow import guard
+from pilake.airflow.errors import StoppableOperator, airflow_errors
+from pilake.airflow.workspaces import workspace_at
+from pilake.errors import ConfigError
+
+
+def upkeep_dag(dag_file: str | Path, *, schedule: str | None = "17 6 * * *") -> DAG:
+    """The DAG `pilake_upkeep`. `dag_file` is the caller's `__file__`, and the schedule is in UTC."""
+    dag = DAG(
+        dag_id="pilake_upkeep",
+        description="Trims, compacts and prunes the lake's tables.",
+        schedule=schedule,
+        start_date=datetime(2025, 1, 1, tzinfo=UTC),
+        catchup=False,
+        max_active_runs=1,
+        is_paused_upon_creation=False,
+        default_args={"owner": "pilake", "retries": 3, "retry_delay": timedelta(seconds=30)},
+        tags={"pilake"},
+    )
+    dag.fileloc = str(dag_file)
+    _MaintainOperator(task_id="maintain", dag=dag)
+    return dag
+
+
+class _MaintainOperator(StoppableOperator):
+    def execute(self, context: Context) -> dict[str, int]:
+        from pilake.runner.upkeep.maintain import SAFE_RETENTION, maintain, retention_of
+
+        with airflow_errors():
+            workspace = workspace_at(self.dag.fileloc)
+            guard.check(workspace, guard.stamp(workspace))
+            retention = retention_of(workspace)
+            if retention < SAFE_RETENTION:
+                raise ConfigError("PILAKE_RETENTION is under a day, which running tasks may need.", "Raise it.")
+            tables = []
+            for done in maintain(workspace, retention):
+                self.log.info("%s", done)
+                tables.append(done)
+            if errors := [done.error for done in tables if done.error]:
+                raise max(errors, key=lambda error: error.retryable)
+        figures = ("trimmed_rows", "merged_files", "removed_files", "freed_bytes")
+        return {name: sum(getattr(done, name) for done in tables) for name in figures}
