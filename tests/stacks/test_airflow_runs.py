@@ -5,6 +5,7 @@ The cases run side by side, each with a stack of its own, and each test waits fo
 
 import json
 import shutil
+import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -25,6 +26,15 @@ from pilake.airflow import pipeline_dags
 dags = pipeline_dags(__file__)
 dags["run_timeout"].dagrun_timeout = timedelta(hours=1)
 globals().update(dags)
+"""
+PASSWORD = "a password for tests"
+HOOK_WORK = """
+import requests
+from pilake.airflow import PortainerHook
+requests.get("{url}/portainer")
+assert PortainerHook().test_connection()[0]
+assert "no Docker environment 'other'" in PortainerHook(environment="other").test_connection()[1]
+assert PortainerHook().create_api_key("{password}").startswith("ptr_")
 """
 
 
@@ -154,13 +164,13 @@ def cases(pc, postgres, redis, tmp_path_factory):
         project.write("dags/generated_dags.py", "# airflow" + DAG_FILE)
 
         shutil.copytree(ROOT / "stacks/shop", project.root / "stacks/shop")
-        work = f"__import__('requests').get('{pages.url}/portainer')"
+        work = textwrap.indent(HOOK_WORK.format(url=pages.url, password=PASSWORD), " " * 8).strip()
         project.write(
             "dags/by_portainer.py",
             example("## Any Portainer").replace("...", work),
         )
         url = airflow.enter_context(portainer_standin(pc, tmp_path_factory.mktemp("portainer"), "2.45"))
-        key = PortainerApi(url).set_up("a password for tests", setup_token=SETUP_TOKEN)
+        key = PortainerApi(url).set_up(PASSWORD, setup_token=SETUP_TOKEN)
         airflow.env["AIRFLOW_CONN_PORTAINER_DEFAULT"] = json.dumps({"conn_type": "http", "host": url, "password": key})
 
         # On `main` leases never expire in time, so only a teardown can stop a stack.

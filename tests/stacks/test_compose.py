@@ -110,6 +110,9 @@ def test_a_one_off_service_must_finish_and_a_stack_that_broke_is_started_again(o
         [main] = ids(pc, name, running_only=True)
         pc.docker("kill", main)
         assert not stacks.machine.is_up("s")
+        with pytest.raises(TransientError, match="Another task is using it"), stacks.using(["s"], "other", "task"):
+            pass
+        assert main in ids(pc, name)
     with stacks.using(["s"], "run", "second"):
         assert stacks.machine.is_up("s")
     (on_pc.root / "stacks/s/docker-compose.yml").unlink()  # stopping needs no file

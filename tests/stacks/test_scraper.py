@@ -227,6 +227,7 @@ def test_staging_keeps_its_documents_across_a_stop_and_a_change_of_password(shop
     shop.cli("stack", "down", "ingestion", check=True)
     (shop.workspace.local_dir / "stacks" / "secret").unlink()
     shop.cli("stack", "up", "ingestion", check=True)
+    shop.machine = Stacks(shop.workspace).machine
     assert staged(shop, "kept") == 1
 
 

@@ -57,7 +57,7 @@ class StopStackOperator(_StackOperator):
 @contextmanager
 def using_stacks(context: Context, workspace: str | Path, *names: str) -> Iterator[None]:
     """Have stacks up on this worker for a block of a task of your own, however long it takes."""
-    from pilake.runner.stacks import open_stacks
+    from pilake.runner.stack_hooks import open_stacks
 
     with ExitStack() as held:
         with airflow_errors():

@@ -3,7 +3,6 @@
 Docker's client is imported only when a step has a stack, since most have none.
 """
 
-import importlib
 import os
 import socket
 from collections.abc import Callable, Iterator
@@ -18,29 +17,13 @@ from pilake.pipeline.plan import load_plan
 from pilake.pipeline.sources.scraper import STACK as INGESTION
 from pilake.pipeline.sources.scraper import STAGING, ScraperSource
 from pilake.pipeline.steps import Step
+from pilake.runner.stack_hooks import open_stacks
 from pilake.stacks.needs import SPARK, runs_on_spark_stack, stacks_of
 from pilake.workspace import Workspace
 
 if TYPE_CHECKING:
     from pilake.runner.context import Run
-    from pilake.stacks.definition import Stack
     from pilake.stacks.machine import Machine
-    from pilake.stacks.manager import Stacks
-
-# By stack: "module:function", called with the Machine each time that the stack has started.
-AFTER_START = dict.fromkeys(("analytics", "dremio"), "pilake.runner.publish:after_start")
-
-
-def open_stacks(workspace: Workspace) -> "Stacks":
-    from pilake.stacks.manager import Stacks
-
-    return Stacks(workspace, _after_start)
-
-
-def _after_start(machine: "Machine", stack: "Stack") -> None:
-    if stack.name in AFTER_START:
-        module, _, function = AFTER_START[stack.name].partition(":")
-        getattr(importlib.import_module(module), function)(machine)
 
 
 @contextmanager

@@ -7,7 +7,6 @@ import subprocess
 import time
 from abc import ABC, abstractmethod
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 
 from pilake.errors import ConfigError, TransientError
@@ -72,25 +71,25 @@ class Compose(Backend):
         self._run(["--project-name", project, "down", "--remove-orphans"], STOP_TIMEOUT, "", {})
 
     def _run(self, arguments: list[str], timeout: float, content: str, variables: dict[str, str]) -> None:
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith("COMPOSE_")}
-        try:
-            done = subprocess.run(
-                [*self._program, *arguments],
-                input=content.encode(),
-                env={**inherited, **variables},
-                cwd=self._folder,
-                timeout=timeout,
-                capture_output=True,
-            )
-        except subprocess.TimeoutExpired:
-            raise TransientError(f"Compose was still working after {timeout:.0f} s.") from None
-        if done.returncode:
-            raise TransientError("Compose says: " + "\n".join(done.stderr.decode(errors="replace").splitlines()[-3:]))
-
-    @cached_property
-    def _program(self) -> list[str]:
+        env = {name: value for name, value in os.environ.items() if not name.startswith("COMPOSE_")} | variables
         # `docker-compose` is tried last, because it may be the retired version 1.
         for program in (["docker", "compose"], ["docker-compose"]):
-            if shutil.which(program[0]) and not subprocess.run([*program, "version"], capture_output=True).returncode:
-                return program
+            if not shutil.which(program[0]):
+                continue
+            try:
+                done = subprocess.run(
+                    [*program, *arguments],
+                    input=content.encode(),
+                    env=env,
+                    cwd=self._folder,
+                    timeout=timeout,
+                    capture_output=True,
+                )
+            except subprocess.TimeoutExpired:
+                raise TransientError(f"Compose was still working after {timeout:.0f} s.") from None
+            if not done.returncode:
+                return
+            if not subprocess.run([*program, "version"], capture_output=True).returncode:  # it is installed
+                last = done.stderr.decode(errors="replace").splitlines()[-3:]
+                raise TransientError("Compose says: " + "\n".join(last))
         raise ConfigError("Stacks need Docker Compose, and `docker compose` does not work here.", "Install it.")

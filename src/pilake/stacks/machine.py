@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import re
+import time
 from functools import cached_property
 from pathlib import Path
 
@@ -23,6 +24,7 @@ class Machine:
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
         self.folder = state_folder(workspace)
+        self._stacks: dict[str, Stack] = {}
         # Outside a worker each workspace has stacks of its own, since it cannot see another one's leases.
         own = f"pilake-{hashlib.sha256(bytes(self.folder)).hexdigest()[:8]}"
         self.prefix = workspace.setting(
@@ -48,6 +50,11 @@ class Machine:
             return self.engine.client.info()["MemTotal"] * 3 // 4
 
     def stack(self, name: str) -> Stack:
+        if name not in self._stacks:
+            self._stacks[name] = self._load(name)
+        return self._stacks[name]
+
+    def _load(self, name: str) -> Stack:
         given = {"PILAKE_NETWORK": self.network}
         if "://" not in (lake := self.workspace.lake_url):
             given["PILAKE_LAKE_FOLDER"] = lake
@@ -80,6 +87,15 @@ class Machine:
         with FileLock(self.folder / "network.lock"):
             self.engine.provide_network(self.network)
         self.backend().start(stack)
+
+    def await_recovery(self, stack: Stack) -> None:
+        try:
+            self.engine.wait_ready(stack, time.monotonic() + stack.timeout)
+        except TransientError as error:
+            raise TransientError(
+                stack.mask(f"Stack '{stack.name}' is broken: {error.message}"),
+                "Another task is using it, so it is started again once that task has ended.",
+            ) from None
 
     def stop(self, name: str) -> None:
         stack = self.outline(name)

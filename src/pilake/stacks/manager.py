@@ -166,7 +166,10 @@ class Stacks:
                 log.info("Stack '%s' is already up on %s", stack.name, self.worker)
                 return
             users = [lease for lease in self.leases.read().leases if (lease.kind, lease.stack) == ("task", stack.name)]
-            if len(users) == 1 and not stack.container and self.machine.engine.containers(stack):
+            if not stack.container and self.machine.engine.containers(stack):
+                if len(users) > 1:  # deploying again could remove containers under the other task
+                    self.machine.await_recovery(stack)
+                    return
                 self.machine.stop(stack.name)  # Compose would leave an unhealthy container as it is
             log.info("Starting stack '%s' on %s (%s)", stack.name, self.worker, format_size(stack.memory))
             began = time.monotonic()

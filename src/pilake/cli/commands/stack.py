@@ -34,7 +34,7 @@ def _show_progress() -> None:
 @stack.command()
 def up(name: str, limit: str = typer.Option("2h", "--for", help="Stop it after this long.")) -> None:
     """Start a stack, and hold it until `stack down` or the time limit. Run it again to set a new limit."""
-    from pilake.runner.stacks import open_stacks
+    from pilake.runner.stack_hooks import open_stacks
     from pilake.stacks.definition import parse_seconds
 
     try:
