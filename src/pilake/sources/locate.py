@@ -85,30 +85,31 @@ def workspace_path(path: str, workspace: Workspace) -> str:
     return (given.relative_to(workspace.root) if given.is_relative_to(workspace.root) else given).as_posix()
 
 
-def local_file(path: Path, name: str) -> Located:
+def local_file(path: Path | str, name: str) -> Located:
     """A file on this machine, under the name that messages and `_source` give it."""
-
-    def stamp(info: os.stat_result) -> str:
-        return f"{info.st_size}:{info.st_mtime_ns}:{info.st_ctime_ns}"
-
-    @contextmanager
-    def opened() -> Iterator[IO[bytes]]:
-        with _explained(name):
-            file = path.open("rb")
-        with file:
-            yield file
-
-    def changed() -> bool:
-        try:
-            return stamp(path.stat()) != stamp(info)
-        except FileNotFoundError:
-            return True
-
     with _explained(name):
-        info = path.stat()
+        info = os.stat(path)
+    stamp = _stamp(info)
     # FAT and some network shares count in whole seconds, so a fresh file could change again under the same stamp.
     too_fresh = info.st_mtime_ns % 10**9 == 0 and abs(time.time() - info.st_mtime) < 3
-    return Located(name, info.st_size, "" if too_fresh else stamp(info), opened, changed)
+    opened, changed = partial(_opened, path, name), partial(_changed, path, stamp)
+    return Located(name, info.st_size, "" if too_fresh else stamp, opened, changed)
+
+
+def _stamp(info: os.stat_result) -> str:
+    return f"{info.st_size}:{info.st_mtime_ns}:{info.st_ctime_ns}"
+
+
+def _opened(path: Path | str, name: str) -> IO[bytes]:
+    with _explained(name):
+        return open(path, "rb")
+
+
+def _changed(path: Path | str, stamp: str) -> bool:
+    try:
+        return _stamp(os.stat(path)) != stamp
+    except FileNotFoundError:
+        return True
 
 
 @contextmanager
@@ -138,9 +139,12 @@ def _on_disk(root: Path, pattern: str, suffixes: Sequence[str], lake: str) -> It
     if not (root / base).is_dir():
         return
     depth = len(parts) if parts and "**" not in parts else None
+    # Plain strings: for a folder of 100,000 invoices, building paths costs more than reading the files.
+    folder, start = str(root / base), _readable(Path(base, "x").as_posix())[:-1]
     for relative in _walk(root / base, depth, {os.path.realpath(lake)} if lake else set()):
-        if _wanted([_readable(part) for part in relative], parts, suffixes):
-            yield local_file(root.joinpath(base, *relative), _readable(Path(base, *relative).as_posix()))
+        names = list(map(_readable, relative))
+        if _wanted(names, parts, suffixes):
+            yield local_file(os.path.join(folder, *relative), start + "/".join(names))
 
 
 def _walk(folder: Path, depth: int | None, seen: set[str]) -> Iterator[list[str]]:
