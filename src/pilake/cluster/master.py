@@ -17,6 +17,7 @@ from pilake.cluster.gateway import IMAGE_FILE, SETTINGS_FILE
 from pilake.cluster.settings import MasterSettings, update_dotenv
 from pilake.cluster.waiting import notice_minutes
 from pilake.errors import ConfigError, PilakeError, TransientError
+from pilake.lake.readers import limit_reader_key
 from pilake.pipeline.plan import load_plan
 from pilake.workspace import Workspace
 
@@ -139,6 +140,9 @@ class Master:
         return code.pack(self.root, paths)
 
     def _publish(self, packed: bytes) -> str:
+        if self.settings.has_minio:  # first, so that no worker writes a table that Superset should no longer read
+            root = (self.settings.values[f"PILAKE_MASTER_MINIO_{part}"] for part in ("USER", "PASSWORD"))
+            limit_reader_key(self.settings.for_this_machine(), load_plan(Workspace(self.root)), *root)
         write_private(self.settings.shared / SETTINGS_FILE, json.dumps(self.settings.for_workers()))
         return code.Shelf(self.settings.shared).add(packed)
 

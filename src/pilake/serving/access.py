@@ -1,9 +1,9 @@
-"""Read-only S3 keys that MinIO itself limits to the served tables.
+"""The read-only S3 keys that Superset and Dremio get. MinIO itself limits them to the served tables.
 
-They are access keys of the lake's own user, each with a policy. MinIO lets any user make those, and they can only
-do less than their parent, so no root key is needed. A policy holds 4 KB, so a large lake takes several keys.
-Both halves of a key are derived from the parent's secret and the policy: every worker arrives at the same keys,
-and the lake records only which tables each one reads.
+A master keeps one such key up to date (lake/readers.py). On any other MinIO they are access keys of the lake's own
+user, each with a policy: any user may make those, and they can only do less than their parent. Such a policy holds
+4 KB, so a large lake takes several keys. Both halves of a key are derived from the parent's secret and the policy,
+so every machine arrives at the same keys, and the lake records only which tables each one reads.
 """
 
 import hmac
@@ -16,7 +16,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from pilake.errors import ConfigError, TransientError
-from pilake.lake.layout import LAYER_FOLDERS, table_folder
+from pilake.lake.layout import table_folder
+from pilake.lake.readers import GRANTED, READER, minio_policy, reader_secret
 from pilake.lake.store import BucketStore, open_store
 from pilake.pipeline.plan import Plan
 from pilake.pipeline.purposes import is_served
@@ -38,37 +39,10 @@ class ReaderKey:
     tables: tuple[str, ...]
 
 
-def policy(store: BucketStore, tables: list[str]) -> dict[str, Any]:
-    """Reads these tables, and lists the folders that lead to them. Hadoop, in Dremio, asks for each one by name."""
-    start = f"{store.prefix}/" if store.prefix else ""
-    layers = [start + LAYER_FOLDERS[layer] for layer in ("silver", "gold")]
-    above = [start[: end + 1] for end, letter in enumerate(start) if letter == "/"]
-    folders = [start + table_folder(table) for table in tables]
-    objects = [*(path[:-1] for path in above), *layers, *folders, *(f"{folder}/*" for folder in folders)]
-    bucket = f"arn:aws:s3:::{store.bucket}"
-    listing = {"Effect": "Allow", "Action": ["s3:ListBucket"], "Resource": [bucket]}
-    return {
-        "Version": "2012-10-17",
-        "Statement": [
-            {"Effect": "Allow", "Action": ["s3:GetObject"], "Resource": [f"{bucket}/{path}" for path in objects]},
-            {"Effect": "Allow", "Action": ["s3:GetBucketLocation"], "Resource": [bucket]},
-            {**listing, "Condition": {"StringLike": {"s3:prefix": [f"{layer}/*" for layer in layers]}}},
-            {**listing, "Condition": {"StringEquals": {"s3:prefix": ["", *above], "s3:delimiter": ["/"]}}},
-        ],
-    }
-
-
-def _minio_policy(store: BucketStore, tables: list[str]) -> dict[str, Any]:
-    # MinIO lets a key make further keys for its parent, without the limits, unless that is denied outright.
-    document = policy(store, tables)
-    document["Statement"].append({"Effect": "Deny", "Action": ["admin:*"]})
-    return document
-
-
 def _groups(store: BucketStore, tables: list[str]) -> list[list[str]]:
     groups: list[list[str]] = []
     for table in tables:
-        if groups and len(json.dumps(_minio_policy(store, [*groups[-1], table]))) <= POLICY_BYTES:
+        if groups and len(json.dumps(minio_policy(store, [*groups[-1], table]))) <= POLICY_BYTES:
             groups[-1].append(table)
         else:
             groups.append([table])
@@ -76,15 +50,18 @@ def _groups(store: BucketStore, tables: list[str]) -> list[list[str]]:
 
 
 def provide_keys(workspace: Workspace, store: BucketStore, tables: list[str]) -> list[ReaderKey]:
-    """Keys that together read exactly these tables. Earlier ones are deleted."""
+    """Keys that together read these tables, or on a master those that are deployed. Earlier ones are deleted."""
     if own := workspace.setting("PILAKE_READER_KEY_ID"):
         if own == store.s3.access_key or not workspace.setting("PILAKE_READER_SECRET"):
             raise ConfigError("PILAKE_READER_KEY_ID needs its secret, and must not be the lake's own key.", _OWN_KEY)
         _revoke(store, lambda *_: True)
         return [ReaderKey(own, workspace.setting("PILAKE_READER_SECRET"), tuple(tables))]
+    if (granted := store.get(GRANTED)) is not None:
+        readable = set(json.loads(granted))
+        return [ReaderKey(READER, reader_secret(store.s3), tuple(filter(readable.__contains__, tables)))]
     keys = []
     for group in _groups(store, tables):
-        document = _minio_policy(store, group)
+        document = minio_policy(store, group)
         digest = hmac.new(store.s3.secret_key.encode(), json.dumps(document).encode(), "sha256").hexdigest()
         keys.append(key := ReaderKey(f"pilake{digest[:14]}", digest[24:], tuple(group)))
         if not _works(store, key):

@@ -37,6 +37,9 @@ class Offer:
 def make_offer(lake: Lake, plan: Plan, pipeline: str | None = None) -> Offer:
     declared = served(plan)
     # The keys cover tables that have no rows yet too, so that a first run does not replace them.
-    keys = provide_keys(lake.workspace, lake.store, declared.tables) if isinstance(lake.store, BucketStore) else []
-    schemas = {table: snapshot.schema for table in declared.tables if (snapshot := lake.stored(table))}
+    keys, tables = [], declared.tables
+    if isinstance(lake.store, BucketStore):
+        keys = provide_keys(lake.workspace, lake.store, tables)
+        tables = [table for key in keys for table in key.tables]
+    schemas = {table: snapshot.schema for table in tables if (snapshot := lake.stored(table))}
     return Offer(lake, plan, declared.within(schemas), schemas, keys, pipeline)

@@ -23,13 +23,13 @@ def publish(
     workspace = Workspace.find()
     plan = load_plan(workspace)
     if policy:
+        from pilake.lake import readers
         from pilake.lake.store import BucketStore, open_store
         from pilake.pipeline.served import served
-        from pilake.serving import access
 
         if not isinstance(store := open_store(workspace), BucketStore):
             raise ConfigError("This lake is a folder, so it has no S3 policy.")
-        print(json.dumps(access.policy(store, served(plan).tables), indent=2))
+        print(json.dumps(readers.policy(store, served(plan).tables), indent=2))
         return
     for name in filter(plan.errors, plan.files):
         typer.echo(f"Warning: {name} has mistakes, so nothing of it is served. Run `pilake check`.", err=True)
