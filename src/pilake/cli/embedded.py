@@ -8,15 +8,18 @@ import socket
 import subprocess
 import sys
 import time
+from base64 import urlsafe_b64encode
 from contextlib import ExitStack, suppress
 from pathlib import Path
+
+from filelock import FileLock
 
 from pilake.errors import ConfigError, PilakeError
 from pilake.workspace import Workspace
 
 _MODULE = [sys.executable, "-m", "pilake.airflow.embedded"]
 _HOUSEKEEPING = [sys.executable, "-m", "pilake.airflow.housekeeping"]
-_SERVICES = (["api-server"], ["scheduler", "--skip-serve-logs"], ["dag-processor"])
+_PASSWORDS = "passwords.json"
 
 
 class EmbeddedAirflow:
@@ -29,7 +32,6 @@ class EmbeddedAirflow:
         self.home = workspace.local_dir / "airflow"
         self.log = self.home / "embedded.log"
         self.home.mkdir(parents=True, exist_ok=True, mode=0o700)
-        self._passwords = self.home / "passwords.json"
 
     def run(self, pipeline: str, conf: dict[str, bool]) -> dict[str, str]:
         """Run one DAG to its end, and give each task's state."""
@@ -39,11 +41,14 @@ class EmbeddedAirflow:
         outcome.unlink()
         return states
 
-    def password(self) -> str:
-        if not self._passwords.exists():
-            self._passwords.touch(mode=0o600)
-            self._passwords.write_text(json.dumps({"admin": secrets.token_urlsafe(12)}))
-        return str(json.loads(self._passwords.read_text())["admin"])
+    def _secret(self, name: str, value: str) -> str:
+        """A generated value that is kept, so that every Airflow process has the same one."""
+        path = self.home / name
+        with FileLock(self.home / "secrets.lock"):
+            if not (path.exists() and path.stat().st_size):
+                path.touch(mode=0o600)
+                path.write_text(value)
+            return path.read_text()
 
     def clean(self) -> None:
         """Remove old runs and their logs."""
@@ -53,28 +58,25 @@ class EmbeddedAirflow:
         """Run the scheduler and the web UI until interrupted."""
         if _listening(port):
             raise ConfigError(f"Port {port} is in use.", "Choose another with --port.")
-        password = self.password()
+        password = json.loads(self._secret(_PASSWORDS, json.dumps({"admin": secrets.token_urlsafe(12)})))["admin"]
         self._call(_MODULE)
-        env = self._environment(port)
         with self.log.open("ab") as log, ExitStack() as stack:
-            processes = []
-            for service in _SERVICES:
+
+            def start(*service: str) -> subprocess.Popen[bytes]:
+                command = [sys.executable, "-m", "airflow", *service]
                 process = subprocess.Popen(
-                    [sys.executable, "-m", "airflow", *service],
-                    env=env,
-                    stdout=log,
-                    stderr=log,
-                    cwd=self.workspace.root,
+                    command, env=self._environment(port), stdout=log, stderr=log, cwd=self.workspace.root
                 )
                 stack.callback(_stop, process)
-                processes.append(process)
+                return process
+
+            processes = [start("api-server"), start("dag-processor")]
             announced, clean_at = False, time.monotonic() + 600
             while all(process.poll() is None for process in processes):
                 if not announced and _listening(port):
-                    print(
-                        f"Airflow is at http://127.0.0.1:{port} (user admin, password {password}). Ctrl+C stops it.",
-                        flush=True,
-                    )
+                    processes.append(start("scheduler", "--skip-serve-logs"))  # its tasks need the API
+                    address = f"http://127.0.0.1:{port}"
+                    print(f"Airflow is at {address} (user admin, password {password}). Ctrl+C stops it.", flush=True)
                     announced = True
                 if time.monotonic() > clean_at:
                     clean_at += 86400
@@ -106,7 +108,10 @@ class EmbeddedAirflow:
             "CORE__EXECUTOR": "LocalExecutor",
             "CORE__EXECUTION_API_SERVER_URL": f"http://127.0.0.1:{port}/execution/",
             "CORE__SIMPLE_AUTH_MANAGER_USERS": "admin:admin",
-            "CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": str(self._passwords),
+            "CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": str(self.home / _PASSWORDS),
+            "CORE__FERNET_KEY": self._secret("fernet.key", urlsafe_b64encode(secrets.token_bytes(32)).decode()),
+            "API_AUTH__JWT_SECRET": self._secret("jwt.key", secrets.token_urlsafe(64)),
+            "API__SECRET_KEY": self._secret("api.key", secrets.token_urlsafe(32)),
             "DATABASE__SQL_ALCHEMY_CONN": f"sqlite:///{Path(self.home, 'airflow.db')}",
             "API__HOST": "127.0.0.1",
             "API__PORT": str(port),

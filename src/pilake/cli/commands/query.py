@@ -26,6 +26,7 @@ def sql(
     from pilake.lake.query import define_tables
     from pilake.lake.scratch import scratch_folder
     from pilake.lake.session import Session
+    from pilake.runner.functions import add_functions
 
     workspace = Workspace.find()
     lake = Lake(workspace)
@@ -41,6 +42,7 @@ def sql(
         session.explained("The query", show_values=True),
     ):
         define_tables(session, query, versions)
+        add_functions(session, query)
         if not session.connection.extract_statements(query):
             raise ConfigError("The query is empty.")
         print_result(session.stream(attach_files(session, query)), form)
