@@ -23,7 +23,6 @@ SETTINGS = {
     "PILAKE_LOST_AFTER": "25",
     "PILAKE_LOCK_SECONDS": "8",
     "PILAKE_STACK_IDLE": "30s",
-    "PILAKE_WORKER_SLOTS": "4",
     "PILAKE_COMMIT_ROWS": "1",
     "PILAKE_DISK_RESERVE": "32m",
 }
@@ -48,7 +47,7 @@ def main():
         with small_disk(folder / "disk", 1024) as disk, Cluster() as cluster:
             update_dotenv(cluster.root, SETTINGS)
             cluster.start("--data", disk / "data")
-            cluster.join("pc")
+            cluster.join("pc", "--slots 4")
             try:
                 play(Rounds(cluster, folder, show), options)
             except BaseException:

@@ -57,12 +57,18 @@ def planned(seed, number, faults=tuple(FAULTS)):
     )
 
 
+def lake_from_outside(cluster, folder):
+    """A project through which this process reaches the cluster's lake."""
+    project = Project(folder / "outside")
+    lake = {name: value for name, value in cluster.settings.items() if name.startswith(("AWS_", "PILAKE_LAKE"))}
+    project.settings(lake | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{cluster.master.forward(9000)}"})
+    return project
+
+
 class Rounds:
     def __init__(self, cluster, folder, ended=lambda round_: None):
         self.cluster, self.airflow, self._ended = cluster, cluster.airflow, ended
-        self.clean, self.real = Project(folder / "clean"), Project(folder / "real")
-        lake = {name: value for name, value in cluster.settings.items() if name.startswith(("AWS_", "PILAKE_LAKE"))}
-        self.real.settings(lake | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{cluster.master.forward(9000)}"})
+        self.clean, self.real = Project(folder / "clean"), lake_from_outside(cluster, folder)
         self._store = self.real.lake.store
         self._open = {}
         files = {}

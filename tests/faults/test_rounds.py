@@ -5,12 +5,11 @@ from dataclasses import replace
 import pytest
 
 from tests.faults.rounds import Rounds, planned
-from tests.support.cluster import cluster  # noqa: F401
 
 pytestmark = pytest.mark.docker
 
 
-def test_runs_that_lose_minio_postgres_or_the_network_end_with_a_clean_runs_tables(cluster, tmp_path):  # noqa: F811
+def test_runs_that_lose_minio_postgres_or_the_network_end_with_a_clean_runs_tables(cluster, tmp_path):
     ended = []
     rounds = Rounds(cluster, tmp_path, ended.append)
     for number in range(3):

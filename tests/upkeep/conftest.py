@@ -1,0 +1,3 @@
+from tests.support.cluster import cluster
+
+__all__ = ["cluster"]
