@@ -29,7 +29,7 @@ services:
     user: root  # until it has taken its folder
     network_mode: none  # Airflow reaches it through a socket in a volume
     command: >-
-      postgres -c shared_buffers=16MB -c max_connections=30 -c work_mem=1MB -c maintenance_work_mem=8MB -c jit=off
+      postgres -c shared_buffers=12MB -c max_connections=30 -c work_mem=1MB -c maintenance_work_mem=8MB -c jit=off
       -c wal_level=minimal -c max_wal_senders=0 -c wal_compression=on -c checkpoint_timeout=30min
       -c autovacuum_max_workers=1 -c max_logical_replication_workers=0 -c max_parallel_workers_per_gather=0
     stop_signal: SIGINT
@@ -38,21 +38,21 @@ services:
       - {<<: *folder, source: "${PILAKE_MASTER_DATA}/postgres", target: /data}
       - postgres-socket:/run/postgresql
     healthcheck: {<<: *health, test: [CMD, pg_isready, -q, -U, postgres]}
-    mem_limit: 72m
-    memswap_limit: 72m
+    mem_limit: 64m
+    memswap_limit: 64m
 
   redis:
     <<: *service
     command: >-
       redis --port ${PILAKE_MASTER_REDIS_PORT:-6379} --dir /data --appendonly yes --save ""
-      --maxmemory 10mb --maxmemory-policy noeviction --tcp-keepalive 60
+      --maxmemory 8mb --maxmemory-policy noeviction --tcp-keepalive 60
     environment:
       REDISCLI_AUTH: ${PILAKE_MASTER_REDIS_PASSWORD:?run pilake master init}
     volumes:
       - {<<: *folder, source: "${PILAKE_MASTER_DATA}/redis", target: /data}
     healthcheck: {<<: *health, test: "redis-cli -p ${PILAKE_MASTER_REDIS_PORT:-6379} ping | grep -q PONG"}
-    mem_limit: 24m
-    memswap_limit: 24m
+    mem_limit: 16m
+    memswap_limit: 16m
 
   minio:
     <<: *service
@@ -74,8 +74,8 @@ services:
     healthcheck:
       <<: *health
       test: curl -fsk http${PILAKE_MASTER_TLS:+s}://127.0.0.1:${PILAKE_MASTER_S3_PORT:-9000}/minio/health/live
-    mem_limit: 160m
-    memswap_limit: 160m
+    mem_limit: 152m
+    memswap_limit: 152m
 
   # Runs once: makes the bucket, and the key that reaches nothing else.
   bucket:
@@ -91,10 +91,10 @@ services:
       PILAKE_LAKE: ${PILAKE_LAKE}
       AWS_ACCESS_KEY_ID: ${AWS_ACCESS_KEY_ID}
       AWS_SECRET_ACCESS_KEY: ${AWS_SECRET_ACCESS_KEY}
-      GOMEMLIMIT: 16MiB
+      GOMEMLIMIT: 12MiB
       HOME: /tmp
-    mem_limit: 32m
-    memswap_limit: 32m
+    mem_limit: 24m
+    memswap_limit: 24m
 
   # Migrates the database, then runs the API server, the scheduler (with Pilake's gateway) and the DAG processor
   # as forks of one process, so that they share their libraries' memory. A part that dies is started again.
@@ -131,8 +131,8 @@ services:
       test: >-
         wget -qO- --no-check-certificate
         http${PILAKE_MASTER_TLS:+s}://127.0.0.1:${PILAKE_MASTER_UI_PORT:-8080}/api/v2/monitor/health | grep -qv unhealthy
-    mem_limit: 480m
-    memswap_limit: 480m
+    mem_limit: 512m
+    memswap_limit: 512m
 
 volumes:
   postgres-socket:

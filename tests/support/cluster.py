@@ -4,9 +4,13 @@ Import the `cluster` fixture where it is needed; all who do share one cluster. A
 with both workers up, and gives its pipelines and tables names of their own.
 """
 
+import atexit
 import json
+import os
+import shutil
 import sys
 import tempfile
+import tomllib
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
@@ -15,15 +19,31 @@ import pytest
 
 from pilake.cluster import images
 from pilake.cluster.client import MasterClient
-from pilake.cluster.files import extract
+from pilake.cluster.settings import MasterSettings
 from pilake.workspace import Workspace
 from tests.support.cluster_api import Airflow
-from tests.support.docker import Network
+from tests.support.docker import Network, run
 from tests.support.docker_images import build
 from tests.support.tools import ROOT, wait_for
 
 PORTAINER = "portainer/portainer-ce:2.45.3-alpine"
 _SHARED = pytest.StashKey()
+_STAGE = """
+import pathlib, sys
+from pilake.cluster import files, images
+files.extract(images.context(pathlib.Path(sys.argv[1])), pathlib.Path(sys.argv[2]))
+"""
+
+
+@cache
+def installed():
+    """Pilake laid out as its wheel installs it, for PYTHONPATH. A copy, so that an edit cannot change a running test."""
+    folder = Path(tempfile.mkdtemp(prefix="pilake-installed-"))
+    atexit.register(shutil.rmtree, folder)
+    wheel = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]["targets"]["wheel"]
+    for source, target in {"src/pilake": "pilake", **wheel["force-include"]}.items():
+        (shutil.copytree if (ROOT / source).is_dir() else shutil.copy)(ROOT / source, folder / target)
+    return folder
 
 
 @cache
@@ -31,7 +51,8 @@ def cluster_images():
     """The shipped images by role. Portainer's cannot be had without a registry, so a stand-in takes its name."""
     with tempfile.TemporaryDirectory() as folder:
         context, standin = Path(folder, "context"), Path(folder, "standin")
-        extract(images.context(ROOT), context)
+        environment = {**os.environ, "PYTHONPATH": str(installed())}
+        run([sys.executable, "-c", _STAGE, installed() / "pilake/_template", context], env=environment)
         built = {"services": build(images.image("services"), context, context / "services.Dockerfile")}
         built |= {role: build(images.image(role), context, target=role) for role in ("master", "worker")}
         standin.mkdir()
@@ -61,7 +82,7 @@ class Cluster(ExitStack):
         self.master = self.network.host("pi", [built["services"], built["master"]])
         self.workers = {}
         self.airflow = Airflow(self)
-        self.master.run(sys.executable, "-m", "pilake", "init", self.root)
+        self.pilake("init", self.root, cwd=self.root.parent)
         return self
 
     def start(self, *options):
@@ -72,9 +93,10 @@ class Cluster(ExitStack):
     def settings(self):
         return Workspace(self.root).dotenv
 
-    def pilake(self, *arguments, **options):
+    def pilake(self, *arguments, env=None, **options):
         """Run the command in the master's workspace."""
-        return self.master.run(sys.executable, "-m", "pilake", *arguments, cwd=self.root, **options)
+        env = {"PYTHONPATH": str(installed()), **(env or {})}
+        return self.master.run(sys.executable, "-m", "pilake", *arguments, env=env, **{"cwd": self.root, **options})
 
     def on_worker(self, name, *command, **options):
         """Run a program in a worker's container."""
@@ -85,7 +107,7 @@ class Cluster(ExitStack):
         if name not in self.workers:
             self.workers[name] = host or self.network.host(name, worker_images())
         command = self.pilake("master", "invite").stdout.splitlines()[-1]
-        return self.workers[name].run("sh", "-c", f"{command} {options}", cwd=self.root / ".pilake")
+        return self.workers[name].run("sh", "-ec", f"{command} {options}", cwd=self.root / ".pilake")
 
     def write(self, path, text):
         (self.root / path).parent.mkdir(parents=True, exist_ok=True)
@@ -101,8 +123,6 @@ class Cluster(ExitStack):
         return json.loads(self.pilake("sql", query, "--format", "json").stdout)
 
     def worker_states(self):
-        from pilake.cluster.settings import MasterSettings
-
         with self.master.inside():
             return {w.name: w.state for w in MasterClient(MasterSettings(self.root).for_this_machine()).workers()}
 

@@ -9,12 +9,10 @@ from types import SimpleNamespace
 import httpx
 
 SHARED = (
-    "airflow.cli.cli_parser",
     "airflow.cli.commands.dag_processor_command",
     "airflow.cli.commands.scheduler_command",
     "airflow.api_fastapi.app",
     "airflow.api_fastapi.auth.managers.simple.simple_auth_manager",
-    "airflow.api_fastapi.execution_api.routes",
     "airflow.dag_processing.collection",
     "airflow.dag_processing.dagbag",
     "airflow.providers.celery.executors.celery_executor",
@@ -28,6 +26,7 @@ SHARED = (
 
 def load() -> None:
     from airflow import plugins_manager
+    from airflow.cli.cli_parser import get_parser
     from airflow.models import import_all_models
     from airflow.providers_manager import ProvidersManager
     from sqlalchemy.orm import configure_mappers
@@ -39,15 +38,19 @@ def load() -> None:
     _build_in_process_api_on_use()
     import_all_models()
     configure_mappers()
+    get_parser()
     plugins_manager.get_plugin_info()
 
 
 def _serve_one_api_version() -> None:
     """Airflow builds every route of the tasks' API once for each past version. Workers have the master's."""
     from airflow.api_fastapi.execution_api import versions
+    from airflow.api_fastapi.execution_api.routes import execution_api_router as router
     from cadwyn import HeadVersion, Version, VersionBundle
+    from cadwyn.route_generation import _DELETED_ROUTE_TAG
 
     versions.bundle = VersionBundle(HeadVersion(), Version(versions.bundle.versions[0].value))
+    router.routes[:] = [route for route in router.routes if _DELETED_ROUTE_TAG not in getattr(route, "tags", ())]
 
 
 def _build_in_process_api_on_use() -> None:

@@ -6,7 +6,7 @@ import os
 import tarfile
 import uuid
 from collections.abc import Mapping
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 
 def write_private(path: Path, content: bytes | str) -> None:
@@ -55,6 +55,10 @@ def archive(files: Mapping[str, bytes], executable: frozenset[str] = frozenset()
     """A .tar.gz whose bytes depend on nothing but the files' names and contents."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as tar:
+        for name in sorted({str(folder) for name in files for folder in PurePosixPath(name).parents[:-1]}):
+            entry = tarfile.TarInfo(name)  # else Docker picks a folder's mode, and misses its cache
+            entry.type, entry.mode = tarfile.DIRTYPE, 0o755
+            tar.addfile(entry)
         for name in sorted(files):
             entry = tarfile.TarInfo(name)
             entry.size, entry.mode = len(files[name]), 0o755 if name in executable else 0o644
