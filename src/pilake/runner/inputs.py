@@ -1,6 +1,6 @@
 """What a silver or gold step reads, and how far an incremental one has got."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pilake.errors import PilakeError
@@ -18,11 +18,17 @@ class Inputs:
     selections: dict[str, Selection]  # by the name in SQL, lookups of checks included
     seen: dict[str, dict[str, Any]]  # the progress to save with the result
     news: bool  # whether an incremental input has an unseen load
+    marks: dict[str, int]  # for each incremental input, the last load that has been read
+
+    def from_the_start(self) -> "Inputs":
+        """The same versions, with the loads that have been read."""
+        whole = {name: selection_of(name, one.snapshot, one.main) for name, one in self.selections.items()}
+        return replace(self, selections=whole)
 
 
 def open_inputs(lake: Lake, plan: Plan, step: Step, state: State, report: Report) -> Inputs | None:
     """Pin each input at its current version. None means that a source has had nothing to load yet."""
-    selections, seen = {}, {}
+    selections, seen, marks = {}, {}, {}
     mains: dict[str, Snapshot] = {}
     news = False
     for name in (*step.inputs, *step.lookups):
@@ -43,10 +49,10 @@ def open_inputs(lake: Lake, plan: Plan, step: Step, state: State, report: Report
         if snapshot.name.startswith("bronze."):
             seen[snapshot.name] = {"table": main.id, "load": main.state.load_id, "void": main.state.void}
         if name in step.incremental:
-            after = _last_seen(step, main, state.seen.get(snapshot.name), report)
+            after = marks[name] = _last_seen(step, main, state.seen.get(snapshot.name), report)
             news = news or main.state.load_id > after
         selections[name] = selection_of(name, snapshot, main, after)
-    return Inputs(selections, seen, news)
+    return Inputs(selections, seen, news, marks)
 
 
 def _last_seen(step: Step, source: Snapshot, mark: dict[str, Any] | None, report: Report) -> int:

@@ -4,13 +4,14 @@ import importlib
 import json
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import replace
-from typing import Any
+from itertools import compress
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from pilake.errors import ConfigError
+from pilake.errors import ConfigError, PilakeError
 from pilake.lake.layout import BLOBS, table_folder
 from pilake.lake.names import original_name, plain_name
 from pilake.lake.state import State
@@ -18,10 +19,14 @@ from pilake.lake.summary import Report
 from pilake.lake.writing import TableWriter
 from pilake.pipeline.base import BronzeSpec
 from pilake.pipeline.problems import suggestion
+from pilake.pipeline.purposes import personal_of
 from pilake.pipeline.steps import Step
 from pilake.runner.context import Run
 from pilake.runner.landing import LINEAGE, REJECTED, Landing
 from pilake.sources.base import Blob, Checkpoint, Event, Reject, Replaces, Rows, SourceContext, Unchanged
+
+if TYPE_CHECKING:
+    from pilake.privacy.screen import Screen
 
 COMMIT_ROWS = 2_000_000
 COMMIT_SECONDS = 120
@@ -52,6 +57,23 @@ def load_source(run: Run, step: Step, spec: BronzeSpec, writer: TableWriter, rep
     load.commit(last=True)
 
 
+def _screen(step: Step, writer: TableWriter, report: Report) -> "Screen | None":
+    """What keeps erased people out. A lake with no privacy registry pays for one listing."""
+    if not writer.lake.names(("registry",)):
+        return None
+    from pilake.privacy.registry import Registry
+    from pilake.privacy.screen import screen_for
+
+    try:
+        registry = Registry(writer.lake)
+    except PilakeError as error:
+        if personal_of(step) or error.retryable:
+            raise
+        report.warn(error.message)
+        return None
+    return screen_for(registry, step, report, writer.scratch)
+
+
 class Load:
     def __init__(self, run: Run, step: Step, spec: BronzeSpec, writer: TableWriter, report: Report) -> None:
         self._run, self._spec, self._writer, self._report = run, spec, writer, report
@@ -70,6 +92,7 @@ class Load:
         self._supersedes = spec.mode == "overwrite" or self._restart
         self._commit_rows = int(run.workspace.setting("PILAKE_COMMIT_ROWS", str(COMMIT_ROWS)))
         self._since = time.monotonic()
+        self._screen = _screen(step, writer, report)
 
     def take(self, event: Event) -> None:
         match event:
@@ -80,7 +103,7 @@ class Load:
             case Replaces():
                 self._replaces.add(event.origin)
             case Blob():
-                with event.open() as content:
+                with event.open() as raw, self._screen.file(raw) if self._screen else nullcontext(raw) as content:
                     self._writer.lake.store.put(f"{table_folder(self._main.table)}/{BLOBS}/{event.name}", content)
             case Unchanged():
                 self._supersedes = False
@@ -112,10 +135,14 @@ class Load:
 
     def _add_rows(self, rows: Rows) -> None:
         landing = self._main if rows.table is None else self._tables[rows.table]
+        if landing is self._main:
+            self._report.read += rows.data.num_rows
+        if self._screen and rows.data.num_rows and rows.data.num_columns:
+            data, rescued, origin = self._screen.rows(rows.data, rows.rescued, rows.origin)
+            rows = replace(rows, data=data, rescued=rescued, origin=origin)
         landing.add(rows)
         count = rows.data.num_rows
         if landing is self._main:
-            self._report.read += count
             self._report.written += count
         else:
             self._report.count(f"rows in {landing.table}", count)
@@ -131,9 +158,13 @@ class Load:
             self._flush_rejects()
 
     def _flush_rejects(self) -> None:
-        if self._waiting:
-            self._rejects.add_rejects(self._waiting)
-            self._waiting, self._waiting_bytes = [], 0
+        waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
+        if waiting and self._screen:
+            admitted = list(compress(waiting, self._screen.admits([reject.raw for reject in waiting])))
+            self._report.rejected -= len(waiting) - len(admitted)
+            waiting = admitted
+        if waiting:
+            self._rejects.add_rejects(waiting)
 
     def _reach(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint

@@ -38,10 +38,12 @@ def init(
 def check() -> None:
     """Validate every pipeline without moving data."""
     from pilake.pipeline.plan import load_plan
+    from pilake.runner.sniffing import warn_of_cpfs
     from pilake.runner.stacks import stack_mistakes
 
     workspace = Workspace.find()
     plan, in_stacks = load_plan(workspace), stack_mistakes(workspace)
+    warn_of_cpfs(plan, workspace)
     for problem in (*plan.problems, *in_stacks):
         print(problem)
     if mistakes := len(in_stacks) + sum(not problem.warning for problem in plan.problems):

@@ -1,5 +1,6 @@
 """The script that spark-submit runs: it gives a user's job its inputs, and writes the result and a verdict."""
 
+import importlib
 import json
 import os
 import re
@@ -54,6 +55,8 @@ def _session(job: Path, manifest: dict[str, Any]) -> SparkSession:
     if not str(spark.sparkContext.master).startswith("local"):
         for module in job.parent.glob("*.py"):  # a function that runs on an executor may come from a sibling file
             spark.sparkContext.addPyFile(str(module))
+    if setup := manifest.get("setup"):
+        getattr(importlib.import_module(setup["module"]), setup["function"])(spark, setup["argument"])
     return spark
 
 

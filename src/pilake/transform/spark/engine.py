@@ -37,10 +37,13 @@ class SparkRunner:
 
 
 @contextmanager
-def spark_result(target: Target, inputs: Mapping[str, Selection | None], runner: SparkRunner) -> Iterator[str]:
+def spark_result(
+    target: Target, inputs: Mapping[str, Selection | None], runner: SparkRunner, setup: Mapping[str, Any] | None = None
+) -> Iterator[str]:
     """Run the table's job, and give SQL for its result.
 
     Each input is a view in the session. One that is given with its selection may be read straight from its files.
+    `setup` names a function that the driver calls with the Spark session and an argument, before the job.
     """
     lake = target.session.lake
     job = lake.workspace.spark_jobs_dir / str(target.spec.spark_job)
@@ -51,7 +54,7 @@ def spark_result(target: Target, inputs: Mapping[str, Selection | None], runner:
     work = f"{WORK}/{target.table}/{uuid.uuid4().hex}"
     try:
         manifest = _script_manifest(target, inputs, work) if script else _transform_manifest(target, inputs, work)
-        _submit(target, runner, found, {"job": str(job), "script": script, **manifest})
+        _submit(target, runner, found, {"job": str(job), "script": script, "setup": setup, **manifest})
         yield _result_sql(target, f"{work}/result")
     finally:
         with suppress(PilakeError, OSError):
@@ -139,6 +142,7 @@ def _submit(target: Target, runner: SparkRunner, found: list[Path], manifest: di
     write_properties(
         submission.properties, {**folders, **configuration(master, settings, lake.store, found, runner.conf)}
     )
+    submission.manifest.touch(mode=0o600)  # the set-up's argument may be a key
     submission.manifest.write_text(json.dumps({**manifest, "verdict": str(verdict_file), "worker": os.getpid()}))
     runner.submit(submission)
     if not verdict_file.exists():

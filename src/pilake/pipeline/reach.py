@@ -1,0 +1,92 @@
+"""The files that a query or a Spark job opens by itself, and so reads behind the back of the privacy gate."""
+
+import ast
+import fnmatch
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+
+import sqlglot
+from sqlglot import exp
+from sqlglot.errors import SqlglotError
+from sqlglot.tokens import Token, TokenType
+
+from pilake.pipeline.derived import DerivedSpec
+from pilake.pipeline.references import BadSqlError, parse_query
+from pilake.pipeline.steps import Step
+
+_READERS = re.compile(r"read_\w+|parquet_\w+|\w+_scan|sniff_csv|query|query_table|json_execute_serialized_sql")
+_WILDCARD = r"[*?\[\]{}]"
+
+
+def sql_texts(step: Step) -> list[str]:
+    """A table's query and its conditions, each as a query."""
+    if not isinstance(step.spec, DerivedSpec):
+        return []
+    conditions = filter(None, (step.spec.deleted_when, *(check.condition for check in step.spec.checks)))
+    return [*filter(None, [step.sql]), *(f"SELECT 1 WHERE ({condition}\n)" for condition in conditions)]
+
+
+def sql_paths(step: Step) -> list[str | None]:
+    """What a table's SQL opens. None stands for something that is only known when it runs."""
+    found: list[str | None] = []
+    for sql in sql_texts(step):
+        with suppress(SqlglotError):
+            tokens = sqlglot.tokenize(sql, read="duckdb")
+            for place, token in enumerate(tokens[:-1]):
+                if tokens[place + 1].token_type == TokenType.L_PAREN and _READERS.fullmatch(token.text.lower()):
+                    found += [None] if "query" in token.text.lower() else _first_argument(tokens[place + 2 :])
+        with suppress(BadSqlError):
+            tables = (table for table in parse_query(sql).find_all(exp.Table) if not table.db)
+            found += [table.name for table in tables if isinstance(table.this, exp.Identifier) and "." in table.name]
+    return found
+
+
+def _first_argument(tokens: list[Token]) -> list[str | None]:
+    shape = "".join("s" if token.token_type == TokenType.STRING else token.text[:1].upper() for token in tokens)
+    plain = re.match(r"(s|\[s(,s)*,?\])[,)]", shape)
+    if not plain:
+        return [None]
+    return [token.text for token in tokens[: plain.end()] if token.token_type == TokenType.STRING]
+
+
+def job_modules(job: Path) -> list[ast.Module]:
+    """A Spark job, and the files beside it that it imports."""
+    paths, modules = [job], []
+    for path in paths:
+        with suppress(OSError, SyntaxError, ValueError):
+            modules.append(ast.parse(path.read_bytes()))
+            for node in ast.walk(modules[-1]):
+                names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+                names += [node.module] if isinstance(node, ast.ImportFrom) and node.module else []
+                paths += {job.parent / f"{name.replace('.', '/')}.py" for name in names} - set(paths)
+    return modules
+
+
+def job_texts(job: Path) -> list[str]:
+    """The string constants of a job, without its docstrings."""
+    nodes = [node for module in job_modules(job) for node in ast.walk(module)]
+    alone = {id(node.value) for node in nodes if isinstance(node, ast.Expr)}
+    return [n.value for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str) and id(n) not in alone]
+
+
+def may_overlap(one: str, other: str, root: Path) -> bool:
+    """Whether two files, folders or globs can have a file in common."""
+    first, second = (_absolute(path, root) for path in (one, other))
+    for path, pattern in ((first, second), (second, first)):
+        if not re.search(_WILDCARD, path):
+            inside = f"{pattern}/".startswith(f"{path}/")
+            folder = not Path(path).suffix and f"{path}/".startswith(re.split(_WILDCARD, pattern)[0])
+            if inside or fnmatch.fnmatchcase(path, pattern.replace("**/", "*")) or (folder and "**" in pattern):
+                return True
+    pieces = [re.split(_WILDCARD, path) for path in (first, second)]
+    if min(map(len, pieces)) == 1:
+        return False
+    starts, ends = (sorted((parts[end] for parts in pieces), key=len) for end in (0, -1))
+    return starts[1].startswith(starts[0]) and ends[1].endswith(ends[0])
+
+
+def _absolute(path: str, root: Path) -> str:
+    path = re.sub(r"^s3a://", "s3://", path.replace("\\", "/").removeprefix("file://"))
+    return (path.rstrip("/") if "://" in path else os.path.realpath(root / os.path.expanduser(path))).lower()

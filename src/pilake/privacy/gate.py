@@ -1,0 +1,122 @@
+"""The gate on a bronze input: SQL that shows only the rows and values that a permit releases.
+
+The identifiers are read first, and those that are not released whole go into a table that the view joins. The input
+is pinned to its files, so both passes see the same rows.
+"""
+
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pilake.lake.confinement import escaped
+from pilake.lake.quoting import identifier, listed, literal
+from pilake.lake.selection import Selection
+from pilake.lake.session import Session
+from pilake.privacy.datasets import CATCH_ALL, LINK, Dataset
+from pilake.privacy.permits import Permit, Tally
+
+JUDGED_ROWS = 1 << 19
+
+
+@dataclass(frozen=True)
+class Gated:
+    shown: str  # SQL for what may be read
+    withheld: str | None = None  # SQL for the rows that may not; None if the input passes untouched
+
+
+def gate(
+    session: Session, selection: Selection, dataset: Dataset, permit: Permit, tally: Tally, scratch: Path
+) -> Gated:
+    rows, schema, main = session.selected(selection), selection.snapshot.schema, selection.main
+    others = (session.lake.stored(table) for table in dataset.step.outputs[1:])
+    dataset.verify(main.schema, (other.schema for other in others if other))
+    subjects = dataset.subjects(main.schema)
+    linked = selection.snapshot.name != main.name
+    if not permit.filters or (linked and LINK not in schema.names):
+        tally.rows = session.count(f"({rows})")
+        if not permit.needs_consent:
+            return Gated(rows)
+        tally.bad_identifier = tally.rows  # rejects: a line that could not be read names nobody for certain
+        return Gated(f"SELECT * FROM ({rows}) LIMIT 0", rows)
+
+    marks = [f"_subject_{number}" for number in range(len(subjects))]
+    named = _with_subjects(session, selection, dict(zip(marks, subjects, strict=True)))
+    own = dataset.columns(schema)
+    attributes = list(dict.fromkeys([*own, *dataset.columns(main.schema)]))
+    path = scratch / f"gate-{uuid.uuid4().hex}.parquet"
+    if not _judge(session.stream(f"SELECT {listed(marks)} FROM ({named})"), permit, attributes, own, tally, path):
+        return Gated(rows)
+    table = f"_gate_{uuid.uuid4().hex}"
+    session.keep(table, f"SELECT DISTINCT * FROM read_parquet({literal(escaped(str(path)))})")
+    path.unlink()
+
+    denials = {name: f"g._denies_{attributes.index(name)}" for name in own}
+    denials |= dict.fromkeys(CATCH_ALL, " OR ".join(f"g._denies_{number}" for number in range(len(attributes))))
+    columns = ", ".join(
+        f"if({denials[name]}, NULL, t.{identifier(name)}) AS {identifier(name)}"
+        if name in denials
+        else f"t.{identifier(name)}"
+        for name in schema.names
+    )
+    joined = f"({named}) t LEFT JOIN {table} g ON " + " AND ".join(f"t.{m} IS NOT DISTINCT FROM g.{m}" for m in marks)
+    return Gated(
+        f"SELECT {columns} FROM {joined} WHERE g._released IS NOT false",
+        f"SELECT {listed(schema.names, 't')} FROM {joined} WHERE NOT g._released",
+    )
+
+
+def _with_subjects(session: Session, selection: Selection, subjects: dict[str, str]) -> str:
+    """The input's rows, each with the people whom it is about."""
+    rows, main = session.selected(selection), selection.main
+    if selection.snapshot.name == main.name:
+        return (
+            f"SELECT *, {', '.join(f'{identifier(name)} AS {mark}' for mark, name in subjects.items())} FROM ({rows})"
+        )
+    # Copies of one invoice that name different people are as good as masked.
+    people = ", ".join(
+        f"if(count(DISTINCT {identifier(name)}) > 1, '*', CAST(max({identifier(name)}) AS VARCHAR)) AS {mark}"
+        for mark, name in subjects.items()
+    )
+    invoices = f"SELECT {LINK}, {people} FROM ({session.scan(main, main.files, main.schema)}) GROUP BY {LINK}"
+    return f"SELECT * FROM ({rows}) LEFT JOIN ({invoices}) USING ({LINK})"
+
+
+def _judge(
+    batches: pa.RecordBatchReader, permit: Permit, attributes: list[str], own: list[str], tally: Tally, path: Path
+) -> bool:
+    """Write the identifiers that lose a row or a value to a file. Gives whether there are any."""
+    writer = None
+    try:
+        for subjects in _grouped(batches):
+            verdict = permit.judge(subjects.columns, attributes, tally)
+            for name in own:
+                tally.blank(name, np.count_nonzero(verdict.denied.get(name, False)))
+            exceptions = np.logical_or.reduce([~verdict.released, *verdict.denied.values()])
+            if exceptions.any():
+                found = subjects.filter(exceptions).append_column("_released", [verdict.released[exceptions]])
+                for number, name in enumerate(attributes):
+                    denied = verdict.denied.get(name, np.zeros_like(exceptions))
+                    found = found.append_column(f"_denies_{number}", [denied[exceptions]])
+                writer = writer or pq.ParquetWriter(path, found.schema, use_dictionary=False)
+                writer.write_table(found)
+    finally:
+        if writer:
+            writer.close()
+    return writer is not None
+
+
+def _grouped(batches: pa.RecordBatchReader) -> Iterator[pa.Table]:
+    """The registry is searched faster for many people at once."""
+    waiting: list[pa.RecordBatch] = []
+    for batch in batches:
+        waiting.append(batch)
+        if sum(map(len, waiting)) >= JUDGED_ROWS:
+            yield pa.Table.from_batches(waiting)
+            waiting = []
+    if waiting:
+        yield pa.Table.from_batches(waiting)

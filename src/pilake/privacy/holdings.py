@@ -1,0 +1,180 @@
+"""Everywhere in a lake that a person may be: its tables and its stored files."""
+
+import hashlib
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from pilake.lake.commits import Change
+from pilake.lake.layout import BLOBS, SUMMARIES, UPLOADS, table_folder
+from pilake.lake.names import plain_name
+from pilake.lake.session import Session
+from pilake.lake.snapshot import Snapshot
+from pilake.lake.writing import TableWriter, writing
+from pilake.pipeline.plan import Plan
+from pilake.pipeline.purposes import datasets_of, personal_of, purpose_of
+from pilake.pipeline.reach import may_overlap
+from pilake.privacy.datasets import LINK, Dataset
+from pilake.privacy.files import Cleaner
+from pilake.privacy.registry import Registry
+from pilake.privacy.search import Finder, Traces
+from pilake.privacy.standing import Terms
+from pilake.privacy.subjects import rewrite, subject_columns
+
+LANDED = "_airbyte"
+
+
+@dataclass(frozen=True)
+class Place:
+    """How to look for people in one table."""
+
+    finder: Finder
+    subjects: list[str]
+    loose: bool = False
+    invoices: pa.Array | None = None  # the people's own, in a table that does not name them
+
+    def traces(self, rows: Any) -> Traces:
+        traces = self.finder.traces(rows, self.subjects, loose=self.loose)
+        if self.invoices is not None and len(self.invoices) and LINK in rows.schema.names:
+            np.logical_or(traces.own, pc.is_in(rows[LINK], self.invoices).to_numpy(False), out=traces.own)
+        return traces
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    key: str
+    datasets: list[Dataset]  # those that load it
+
+
+class Holdings:
+    def __init__(self, registry: Registry, plan: Plan, finder: Finder, session: Session, scratch: Path) -> None:
+        self._registry, self._plan, self._finder = registry, plan, finder
+        self._lake, self._session, self._scratch = registry.lake, session, scratch
+        self.datasets = [Dataset(step) for step in plan.steps.values() if personal_of(step)]
+
+    def families(self) -> dict[str, list[Snapshot]]:
+        """Each main table, with the tables that follow it and then itself."""
+        found: dict[str, list[Snapshot]] = {}
+        for name in self._lake.names():
+            stored, owner = self._lake.stored(name), self._plan.owners.get(name)
+            main = (stored and stored.state.parent) or (owner.outputs[0] if owner else name)
+            found.setdefault(main, []).extend(filter(None, [stored]))
+        return {main: sorted(tables, key=lambda table: table.name == main) for main, tables in found.items()}
+
+    def duty(self, table: str) -> str | None:
+        """The purpose for which the law requires a table to be kept."""
+        owner = self._plan.owners.get(table)
+        if table.startswith("bronze."):
+            return next(iter(self._registry.duties(owner.name if owner else table.partition(".")[2])), None)
+        purpose = purpose_of(self._plan, table)
+        terms = Terms(self._registry, self._plan, table, purpose or "")
+        return purpose if terms.datasets and terms.is_duty else None
+
+    def place(self, table: Snapshot, main: Snapshot | None) -> Place:
+        sources = [Dataset(step) for step in datasets_of(self._plan, table.name)]
+        if not sources:
+            return Place(self._finder, [])
+        if not table.name.startswith("bronze."):
+            rows = f"({self._session.scan(table, table.files, table.schema)})"
+            return Place(self._finder, subject_columns(self._session, rows, self._registry, sources, self._scratch))
+        place = Place(self._finder, sources[0].subjects(table.schema), loose=True)
+        if main and main.name != table.name and LINK in table.schema.names:
+            own = [rows[LINK].filter(traces.own) for rows, traces in self.traces(main, main)]
+            return replace(place, invoices=pa.concat_arrays([*own, pa.array([], pa.string())]))
+        return place
+
+    def traces(self, table: Snapshot, main: Snapshot | None) -> Iterator[tuple[pa.RecordBatch, Traces]]:
+        """The batches in which the people appear, among all the rows of the table's present version."""
+        place = self.place(table, main)
+        for rows in self._session.stream(self._session.scan(table, table.files, table.schema)):
+            if traces := place.traces(rows):
+                yield rows, traces
+
+    def scrub(self, writer: TableWriter, table: str) -> int:
+        stored = writer.snapshot(table)
+        if stored is None:
+            return 0
+        place = self.place(stored, writer.base)
+        return rewrite(
+            self._session,
+            writer,
+            table,
+            lambda rows: bool(place.traces(rows)),
+            lambda rows: place.traces(rows).removed_from(rows),
+            operation="erase",
+        )
+
+    def in_old_files(self, table: str, current: Snapshot | None) -> bool:
+        """Whether the people are in a file that only an earlier version, or no version, names."""
+        live = {current.key(file) for file in current.files} if current else set()
+        for entry in self._lake.store.entries(table_folder(table)):
+            if entry.key.endswith(".parquet") and entry.key.count("/") == 2 and entry.key not in live:
+                with self._lake.store.open(entry.key) as file:
+                    try:
+                        if any(self._finder.traces(rows, []) for rows in pq.ParquetFile(file).iter_batches()):
+                            return True
+                    except pa.ArrowException:  # half a file
+                        return True
+        return False
+
+    def files(self) -> Iterator[StoredFile]:
+        """Uploads, what an Airbyte server has landed, and the files that raw sources keep."""
+        store, root = self._lake.store, self._lake.workspace.root
+        for entry in list(store.entries(UPLOADS)):
+            path = entry.key.partition("/")[2]
+            loads = [d for d in self.datasets if may_overlap(path, vars(d.step.spec).get("path") or "\n", root)]
+            yield StoredFile(entry.key, loads)
+        for entry in list(store.entries(LANDED)):
+            yield StoredFile(entry.key, [d for d in self.datasets if d.name == entry.key.split("/")[1]])
+        for table in self._lake.names(("bronze",)):
+            for entry in list(store.entries(f"{table_folder(table)}/{BLOBS}")):
+                yield StoredFile(entry.key, [d for d in self.datasets if d.main == table])
+
+    def clean(self, file: StoredFile, *, write: bool) -> Cleaner:
+        store = self._lake.store
+        subjects = [plain_name(name) for dataset in file.datasets for name in dataset.personal.subject]
+        cleaner = Cleaner(self._finder, subjects, self._scratch)
+        with tempfile.TemporaryFile(dir=self._scratch) as cleaned:
+            with store.open(file.key) as source:
+                kept = cleaner.clean(source, cleaned)
+            if self._finder.is_in(file.key):  # a file that is named after the person is theirs
+                cleaner.found, cleaner.stuck, kept = cleaner.found or 1, False, False
+            if write and not kept:
+                store.delete([file.key])
+            elif write and cleaner.found:
+                cleaned.seek(0)
+                self._take_as_loaded(file.key, hashlib.file_digest(cleaned, "sha256").hexdigest())
+                cleaned.seek(0)
+                store.put(file.key, cleaned)
+        return cleaner
+
+    def leftovers(self, table: Snapshot) -> Iterator[str]:
+        """What is remembered about a table and mentions the people, such as a cursor or a file's name."""
+        if self._finder.is_in(repr((table.state.source, table.state.replaced))):
+            yield f"the saved state of {table.name} (clear it with `pilake state {table.name} --reset`)"
+        summary = f"{SUMMARIES}/{table.name}.json"
+        if self._finder.is_in((self._lake.store.get(summary) or b"").decode()):
+            self._lake.store.delete([summary])
+
+    def _take_as_loaded(self, key: str, digest: str) -> None:
+        """A cleaned upload is not a new file. Loading it again would give appending tables everybody else twice."""
+        folder, _, name = key.partition("/")
+        if folder != UPLOADS:
+            return
+        with self._lake.store.open(key) as file:
+            before = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+        for step in self._plan.steps.values():
+            if vars(step.spec).get("source") == "file" and not (self._lake.workspace.root / name).exists():
+                with writing(self._lake, step.outputs[0], self._scratch) as writer:
+                    files = writer.state.source.get("files", {})
+                    if writer.base and files.get(name, {}).get("sha256") == before:
+                        source = {**writer.state.source, "files": {**files, name: {**files[name], "sha256": digest}}}
+                        change = Change(schema=writer.base.schema, note={"operation": "erase"})
+                        writer.amend(writer.table, change, replace(writer.state, source=source))

@@ -1,0 +1,251 @@
+"""Checks a file of purposes, contracts or consents, and adds all of it to the registry or none."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta, tzinfo
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pilake.errors import DataError
+from pilake.lake.catalog import Lake
+from pilake.lake.names import plain_name
+from pilake.lake.types import TIMESTAMP
+from pilake.pipeline.purposes import purpose_name
+from pilake.privacy.consents import EVERY, SCHEMA
+from pilake.privacy.identifiers import CPF_LIMIT, LONG_NUMBER, NUMBER, identify
+from pilake.privacy.registry import Entry, Revision, revising
+
+COLUMNS = {
+    "purposes": ("dataset", "purpose", "basis"),
+    "contracts": ("contract", "dataset", "purpose", "valid_from", "valid_to"),
+    "consents": ("subject", "purpose", "attributes", "granted_at", "revoked_at"),
+}
+# The bases of articles 7 and 11, each with the other names that it goes by.
+BASES = {
+    "consent": "consentimento",
+    "contract": "contrato execucao_de_contrato",
+    "legal_obligation": "legal_duty obrigacao_legal",
+    "public_policy": "public_policies politica_publica politicas_publicas",
+    "research": "research_body pesquisa estudo",
+    "legal_proceedings": "exercise_of_rights legal_claims exercicio_de_direitos exercicio_regular_de_direitos",
+    "protection_of_life": "life_protection vital_interest vital_interests protecao_da_vida",
+    "health_care": "health healthcare health_protection tutela_da_saude",
+    "legitimate_interest": "legitimate_interests legitimo_interesse",
+    "credit_protection": "protecao_do_credito protecao_ao_credito",
+    "fraud_prevention": "prevencao_a_fraude",
+}
+_BASIS_NAMES = {name: basis for basis, others in BASES.items() for name in (basis, *others.split())}
+_DAY_FIRST = re.compile(r"(\d\d?)[/.-](\d\d?)[/.-](\d{4})(?:,? +(\d\d?)(:.*))?")
+_SHOWN = 10
+
+
+@dataclass
+class Sheet:
+    """A file's cells as text. Mistakes are told by row and column, never by value."""
+
+    name: str
+    kind: str
+    cells: pa.Table
+    zone: tzinfo = UTC
+    mistakes: list[tuple[int, str]] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        names = [plain_name(name) for name in self.cells.column_names]
+        if wrong := [name for name in COLUMNS[self.kind] if names.count(name) != 1]:
+            raise DataError(
+                f"{self.name} must have exactly one column called {', '.join(wrong)}. Nothing was imported.",
+                f"The header of a file of {self.kind} is {','.join(COLUMNS[self.kind])}.",
+            )
+        self.cells = self.cells.rename_columns(names)
+
+    def read(self, column: str, parse: Callable[[str], Any], kind: pa.DataType) -> pa.Array:
+        """`parse` is called once for each distinct cell, and raises ValueError with what is wrong."""
+        distinct = self.cells[column].cast(pa.string()).fill_null("").combine_chunks().dictionary_encode()
+        values, order = [], distinct.indices.to_numpy()
+        wrong: dict[str, list[int]] = {}
+        for position, text in enumerate(distinct.dictionary.to_pylist()):
+            try:
+                values.append(parse(text.strip()))
+            except ValueError as error:
+                values.append(None)
+                wrong.setdefault(f"{column} {error}", []).append(position)
+        for message, found in wrong.items():
+            self.refuse(np.isin(order, found), message)
+        return pa.array(values, kind).take(order)
+
+    def refuse(self, rows: Any, message: str) -> None:
+        flags = rows if isinstance(rows, np.ndarray) else rows.fill_null(False).to_numpy(zero_copy_only=False)
+        self.mistakes += [(int(row) + 2, message) for row in np.flatnonzero(flags)]
+
+    def verify(self) -> None:
+        if self.mistakes:
+            lines = [f"{self.name}, row {row}: {message}." for row, message in sorted(self.mistakes)[:_SHOWN]]
+            count = (
+                f"Nothing was imported: the file has {len(self.mistakes):,} mistake(s), counting the header as row 1."
+            )
+            raise DataError("\n".join([*lines, count]), "Correct them and import it again.")
+
+    def instant(self, text: str, *, end: bool = False) -> datetime | None:
+        """With `end`, a date stands for the end of its day."""
+        if not text:
+            return None
+        if match := _DAY_FIRST.fullmatch(text):
+            text = f"{match[3]}-{match[2]:0>2}-{match[1]:0>2}" + (f" {match[4]:0>2}{match[5]}" if match[4] else "")
+        try:
+            moment = datetime.fromisoformat(re.sub(" ?UTC$", "Z", text.replace("/", "-")))
+            if end and moment.year < 9999 and not (moment.hour or moment.minute or moment.second):
+                moment += timedelta(days=1)
+            return (moment if moment.tzinfo else moment.replace(tzinfo=self.zone)).astimezone(UTC)
+        except (ValueError, OverflowError):
+            raise ValueError("is not a date such as 2026-01-31, 31/01/2026 or 2026-01-31 14:30-03:00") from None
+
+
+def import_rules(lake: Lake, sheet: Sheet, *, whole: bool = False) -> dict[str, int]:
+    """Purposes or contracts. An entry replaces the one with the same names; with `whole`, the file replaces all."""
+    columns = {"dataset": sheet.read("dataset", dataset_name, pa.string())}
+    columns["purpose"] = sheet.read("purpose", _purpose, pa.string())
+    if sheet.kind == "purposes":
+        identity: tuple[str, ...] = ("dataset", "purpose")
+        columns["basis"] = sheet.read("basis", _bases, pa.list_(pa.string()))
+    else:
+        identity = ("contract", "dataset", "purpose")
+        columns["contract"] = sheet.read("contract", _filled, pa.string())
+        start = sheet.read("valid_from", lambda text: sheet.instant(_filled(text)), TIMESTAMP)
+        end = sheet.read("valid_to", lambda text: sheet.instant(text, end=True), TIMESTAMP)
+        sheet.refuse(pc.less_equal(end, start), "valid_to is before valid_from")
+        columns |= {"valid_from": start.cast(pa.int64()), "valid_to": end.cast(pa.int64())}
+    given: dict[tuple[str, ...], list[Entry]] = {}
+    for row, entry in enumerate(pa.table(columns).to_pylist(), 2):
+        same = given.setdefault(tuple(entry[name] for name in identity), [])
+        if same and entry not in same and sheet.kind == "purposes":
+            sheet.mistakes.append((row, "an earlier row gives this purpose another basis; join them with |"))
+        same += [] if entry in same else [entry]
+    sheet.verify()
+
+    with revising(lake) as registry:
+        new, replaced = [entry for same in given.values() for entry in same], 0
+        for stored in registry.current(sheet.kind):
+            if (entry := {name: stored[name] for name in columns}) in new:
+                new.remove(entry)
+            elif whole or tuple(stored[name] for name in identity) in given:
+                stored["until"] = registry.next
+                replaced += 1
+        registry.book[sheet.kind] += [{**entry, "since": registry.next} for entry in new]
+        if new or replaced:
+            registry.save(f"import {sheet.kind}")
+    return {"added": len(new), "replaced": replaced}
+
+
+def import_consents(lake: Lake, sheet: Sheet, *, any_number: bool = False) -> dict[str, int]:
+    people = identify(sheet.cells["subject"])
+    sheet.refuse(~people.usable, "subject is empty, masked, or has lost digits in a spreadsheet")
+    short = (people.kinds == NUMBER) & (people.numbers < CPF_LIMIT)
+    if not any_number and (short & (people.numbers >= LONG_NUMBER)).any():
+        sheet.refuse(short & ~people.is_cpf(), "subject is not a valid CPF (for other numbers, add --any-number)")
+    purposes = sheet.read("purpose", _purpose, pa.string())
+    attributes = sheet.read("attributes", attribute_list, pa.string())
+    before = len(sheet.mistakes)
+    granted, revoked = (sheet.read(name, sheet.instant, TIMESTAMP) for name in ("granted_at", "revoked_at"))
+    if len(sheet.mistakes) == before:
+        sheet.refuse(pc.and_(granted.is_null(), revoked.is_null()), "granted_at is empty")
+    sheet.refuse(pc.less(revoked, granted), "revoked_at is before granted_at")
+    sheet.verify()
+    with revising(lake) as registry:
+        rows = pa.table([registry.key.tokens(people), purposes, attributes, granted, revoked], SCHEMA.names[:5])
+        rows = _without_erased(registry, rows)
+        counts = _merge(registry, rows, "import consents")
+        known = pa.array([entry["purpose"] for entry in registry.current("purposes")], pa.string())
+    counts["skipped, of erased people"] = len(purposes) - rows.num_rows
+    counts["for a purpose that is not registered"] = len(purposes.filter(pc.invert(pc.is_in(purposes, known))))
+    return counts
+
+
+def revoke(lake: Lake, token: int, purpose: str | None, attributes: str) -> list[str]:
+    """End a person's consents from now on. Gives the purposes for which they had given any."""
+    with revising(lake) as registry:
+        own = registry.rows.filter(pc.equal(registry.rows["subject"], token)).to_pylist()
+        held = sorted({row["purpose"] for row in own if purpose in (None, row["purpose"])})
+        # Recorded for every purpose, so that an older consent that is imported later does not count.
+        purposes = [purpose] if purpose else sorted({*held, *(e["purpose"] for e in registry.current("purposes"))})
+        now = datetime.now(UTC)
+        rows = []
+        for name in purposes:
+            # A grant that is dated ahead, if only by a time zone, must not outlive the revocation.
+            last = max((row["granted_at"] or now for row in own if row["purpose"] == name), default=now)
+            granted = last if last > now else None
+            rows.append(dict(zip(SCHEMA.names, (token, name, attributes, granted, now), strict=False)))
+        _merge(registry, pa.Table.from_pylist(rows, pa.schema(list(SCHEMA)[:5])), "revoke", corrects=False)
+    return held
+
+
+def _without_erased(registry: Revision, rows: pa.Table) -> pa.Table:
+    """An old file must not bring an erased person back. A consent that they gave afterwards does."""
+    tokens = rows["subject"].to_numpy()
+    granted = rows["granted_at"].cast(pa.int64()).fill_null(0).to_numpy()
+    keep = np.ones(len(tokens), bool)
+    for erasure in registry.book["erasures"]:
+        own = tokens == erasure["subject"]
+        keep &= ~own | (granted > erasure["at"])
+        if erasure["done"] and (own & keep & (granted <= registry.now)).any():
+            erasure.setdefault("until", registry.next)
+    return rows.filter(keep)
+
+
+def _merge(registry: Revision, rows: pa.Table, operation: str, *, corrects: bool = True) -> dict[str, int]:
+    """Add what is new. A grant that is given again with other attributes is corrected; a revocation never is."""
+    import duckdb
+
+    def matching(names: list[str]) -> str:
+        return " AND ".join(f"g.{name} IS NOT DISTINCT FROM s.{name}" for name in names)
+
+    whole_row, grant = matching(SCHEMA.names[:5]), matching(["subject", "purpose", "granted_at"])
+    restated = f"""s.until IS NULL AND s.revoked_at IS NULL AND {corrects}
+        AND EXISTS (FROM given g WHERE {grant} AND g.revoked_at IS NULL)
+        AND NOT EXISTS (FROM given g WHERE {whole_row})"""
+    with duckdb.connect(config={"temp_directory": ""}) as database:
+        database.execute("SET enable_progress_bar = false")
+        database.register("given", rows)
+        database.register("stored", registry.rows.cast(SCHEMA))
+        merged = database.sql(
+            f"""SELECT * REPLACE (if({restated}, {registry.next}, until) AS until) FROM stored s
+                UNION ALL SELECT DISTINCT *, {registry.next}, NULL FROM given g
+                WHERE NOT EXISTS (FROM stored s WHERE {whole_row} AND s.until IS NULL)"""
+        ).to_arrow_table()
+    added, replaced = (len(merged.filter(pc.field(name) == registry.next)) for name in ("since", "until"))
+    if added or replaced:
+        registry.save(operation, merged)
+    return {"added": added, "replaced": replaced}
+
+
+def dataset_name(text: str) -> str:
+    return _filled(plain_name(text.lower().removeprefix("bronze.")))
+
+
+def attribute_list(text: str) -> str:
+    names = {part.strip() if part.strip() == EVERY else plain_name(part) for part in re.split("[|;,]", text)} - {""}
+    if not names:
+        raise ValueError("is empty: write * or column names joined by |")
+    return EVERY if EVERY in names else "|".join(sorted(names))
+
+
+def _filled(text: str) -> str:
+    if not text:
+        raise ValueError("is empty")
+    return text
+
+
+def _purpose(text: str) -> str:
+    if text == EVERY or "|" in text:
+        raise ValueError("must name one purpose: a blanket consent is void")
+    return purpose_name(_filled(text))
+
+
+def _bases(text: str) -> list[str]:
+    names = [_BASIS_NAMES.get(plain_name(part)) for part in text.split("|")]
+    if None in names:
+        raise ValueError(f"must be one or more of {', '.join(BASES)}, joined by |")
+    return sorted(set(map(str, names)))

@@ -1,0 +1,58 @@
+"""A look at the start of a text file, with nothing but the standard library."""
+
+import codecs
+import csv
+import re
+import zlib
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+HEAD_BYTES = 64 << 10
+_CPF = re.compile(r"(?<![\w.])\d{1,3}\.?\d{3}\.?\d{3}-?\d\d(?!\w)")
+
+
+def head_of(path: Path | str) -> str:
+    """Empty for a file that cannot be read."""
+    data = b""
+    with suppress(OSError, zlib.error), open(path, "rb") as file:
+        data = file.read(HEAD_BYTES)
+        data = zlib.decompressobj(31).decompress(data, HEAD_BYTES) if data.startswith(b"\x1f\x8b") else data
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", "ignore")
+    try:
+        return codecs.getincrementaldecoder("utf-8-sig")().decode(data)
+    except UnicodeDecodeError:
+        return data.decode("latin-1")
+
+
+def is_cpf(text: str) -> bool:
+    if not _CPF.fullmatch(text := text.strip().removesuffix(".0")):
+        return False
+    digits = [int(digit) for digit in re.sub(r"\D", "", text).zfill(11)]
+    sums = (sum(digit * (size + 1 - place) for place, digit in enumerate(digits[:size])) for size in (9, 10))
+    return len(set(digits)) > 1 and [total * 10 % 11 % 10 for total in sums] == digits[9:]
+
+
+def columns_of(head: str) -> dict[str, list[str]]:
+    """The filled cells of delimited text or JSON, by column. Good enough for a warning, not for a load."""
+    columns: dict[str, list[str]] = {}
+    if head.lstrip().startswith(("{", "[")):
+        for name, text, number in re.findall(r'"([^"\\]{1,100})"\s*:\s*(?:"([^"\\]*)"|(\d[\d.]*))', head):
+            columns.setdefault(name, []).append(text or number)
+    elif "\0" not in head and (lines := head.splitlines()[:500]):
+        mark = max(";\t|,", key=lambda mark: sorted(line.count(mark) for line in lines)[len(lines) // 2])
+        with suppress(csv.Error, IndexError):
+            rows = list(csv.reader(lines, delimiter=mark))
+            width = Counter(map(len, filter(None, rows))).most_common(1)[0][0]
+            header, *body = (row for row in rows if len(row) == width)
+            if any(map(is_cpf, header)):  # there is none, and a value must not be shown as a name
+                header, body = [f"column_{place + 1}" for place in range(width)], [header, *body]
+            columns = {name: [row[place] for row in body] for place, name in enumerate(header)}
+    return {name: [cell for cell in cells if cell.strip()] for name, cells in columns.items()}
+
+
+def mostly_cpfs(cells: list[str]) -> bool:
+    """One number in a hundred passes the check by chance, so most must. Masked cells have no say."""
+    sample = [cell for cell in cells[:200] if "*" not in cell]
+    return bool(sample) and sum(map(is_cpf, sample)) >= 0.6 * len(sample)

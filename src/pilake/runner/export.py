@@ -1,0 +1,46 @@
+"""All that the lake holds on one person."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+import pyarrow.compute as pc
+
+from pilake.lake.catalog import Lake
+from pilake.pipeline.purposes import datasets_of, purpose_of
+from pilake.privacy.records import Record
+from pilake.privacy.registry import Entry, Registry
+from pilake.runner.context import Run
+from pilake.runner.erasure import searching
+
+
+def export(run: Run, person: Entry) -> dict[str, Any]:
+    registry = Registry(Lake(run.workspace))
+    tables: dict[str, list[dict[str, Any]]] = {}
+    mentions: dict[str, dict[str, int]] = {}
+    with searching(run, [person]) as (holdings, _):
+        for family in holdings.families().values():
+            for table in family:
+                for rows, traces in holdings.traces(table, family[-1]):
+                    if traces.own.any():
+                        tables.setdefault(table.name, []).extend(rows.filter(traces.own).to_pylist())
+                    for column, flags in traces.mentions.items():  # the rest of such a row is somebody else's
+                        counts = mentions.setdefault(table.name, {})
+                        counts[column] = counts.get(column, 0) + int(flags.sum())
+        files = {file.key: count for file in holdings.files() if (count := holdings.clean(file, write=False).found)}
+    sources = {step.table for table in tables for step in datasets_of(run.plan, table)}
+    uses = {
+        table: purpose_of(run.plan, table)
+        for table, step in run.plan.steps.items()
+        if step.layer != "bronze" and sources & {source.table for source in datasets_of(run.plan, table)}
+    }
+    own = registry.rows.filter(pc.equal(registry.rows["subject"], person["subject"]))
+    erasures = [entry for entry in registry.book["erasures"] if entry["subject"] == person["subject"]]
+    Record("export", registry_version=registry.version, inputs=dict.fromkeys(tables)).save(registry.lake.store, "done")
+    return {
+        "consents": own.filter(own["until"].is_null()).drop_columns(["subject", "since", "until"]).to_pylist(),
+        "erased_at": [datetime.fromtimestamp(entry["at"] / 1e6, UTC) for entry in erasures],
+        "tables": tables,
+        "mentions_in_rows_of_others": mentions,
+        "records_in_files": files,
+        "tables_built_from_these_datasets": uses,
+    }
