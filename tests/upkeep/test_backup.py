@@ -12,6 +12,7 @@ from pilake.runner.upkeep.archive import MANIFEST, Archive
 from pilake.runner.upkeep.backup import back_up
 from pilake.runner.upkeep.maintain import maintain
 from pilake.runner.upkeep.recover import Recovery
+from tests.privacy.people import ANA, BIA, PERSONAL, erase
 from tests.support.project import Project
 from tests.upkeep.helpers import contents, load, shop
 
@@ -217,3 +218,31 @@ def test_the_commands_replace_a_lake_only_with_yes(project, folder):
     assert (refused.returncode, project.rows("SELECT count(*) FROM silver.orders")) == (2, [(6,)])
     project.cli("recover", folder, "--passphrase-file", secret, "--yes", check=True)
     assert contents(project) == before
+
+
+def test_a_recovery_erases_again_whom_it_knows_of_and_says_whom_it_cannot_know(project, folder, blank):
+    project.settings({"PILAKE_PRIVACY_KEY": "ab" * 32})
+    project.pipeline("clinic", {"bronze": {"people": {"source": "file", "path": "people.csv", "personal": PERSONAL}}})
+    project.write("people.csv", f"cpf,nome\n{ANA},Anastacia\n{BIA},Bia\n")
+    project.run("clinic")
+    back_up(project.workspace, folder, passphrase=PASSPHRASE)
+    erase(project, ANA)
+    journal = project.workspace.local_dir / "erasures.json"
+    known = journal.read_bytes()
+
+    def is_erased(recovered):
+        stored = [path.read_bytes() for path in (recovered.root / "lake").rglob("*.parquet")]
+        rows = recovered.rows("SELECT nome FROM bronze_all.people")
+        return rows == [("Bia",)] and not any(b"Anastacia" in content for content in stored)
+
+    journal.unlink()  # only the registry of the lake that is replaced knows
+    assert "Applied 1 known erasure" in recover(project, folder, PASSPHRASE, confirm=print)
+    assert is_erased(project)
+
+    shutil.rmtree(project.root / "lake")
+    journal.write_bytes(known)  # only this machine's list knows
+    assert "Applied 1 known erasure" in recover(project, folder, PASSPHRASE)
+    assert is_erased(project)
+
+    assert "cannot be known" in recover(blank, folder, PASSPHRASE)
+    assert not is_erased(blank)

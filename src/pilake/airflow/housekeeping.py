@@ -10,26 +10,26 @@ from airflow.configuration import conf
 from airflow.models import DagRun
 from airflow.utils.db_cleanup import run_cleanup
 from airflow.utils.session import create_session
-from sqlalchemy import select
+from sqlalchemy import delete, func, select
 
 from pilake.cluster.logs import remove_older
 from pilake.workspace import Workspace
 
-# A run's tasks and their XComs go with it.
-_TABLES = ["dag_run", "dag_version", "job", "log", "asset_event", "callback", "revoked_token"]
+_TABLES = ["job", "log", "asset_event", "callback", "revoked_token"]
 
 
 def clean_rows(days: float) -> None:
     before = pendulum.now("UTC") - timedelta(days=days)
-    # Airflow goes by a run's start, and a run may wait longer than this for a worker that is off.
-    unfinished = select(DagRun.dag_id).where(DagRun.start_date < before, DagRun.end_date.is_(None)).distinct()
+    # Airflow's own clean-up goes by a run's start, and would take a run that still waits for a worker.
+    # The scheduler counts from a DAG's last run, so that stays. A run's tasks and XComs go with it.
+    newest = select(func.max(DagRun.id)).group_by(DagRun.dag_id, DagRun.run_type)
     with create_session() as session:
-        waiting = list(session.scalars(unfinished))
+        old = delete(DagRun).where(DagRun.end_date < before, DagRun.id.not_in(newest))
+        session.execute(old.execution_options(synchronize_session=False))
     with open(os.devnull, "w") as nowhere, redirect_stdout(nowhere):
         run_cleanup(
             clean_before_timestamp=before,
             table_names=_TABLES,
-            exclude_dag_ids=waiting or None,
             confirm=False,
             skip_archive=True,
             batch_size=2000,
