@@ -58,6 +58,7 @@ services:
     <<: *service
     profiles: [minio]
     image: ${PILAKE_MASTER_MINIO_IMAGE:-pilake-services:${PILAKE_MASTER_VERSION}}
+    labels: &certificate {pilake.certificate: "${PILAKE_MASTER_TLS:-}"}  # a new one takes a restart
     command: server /data --address :${PILAKE_MASTER_S3_PORT:-9000} --certs-dir /tls --quiet
     environment:
       <<: *minio-root
@@ -101,6 +102,7 @@ services:
   airflow:
     <<: *service
     image: pilake-master:${PILAKE_MASTER_VERSION}
+    labels: *certificate
     depends_on: [postgres, redis]
     env_file: .pilake/master.env  # your own settings and connections, from .env
     environment:

@@ -136,7 +136,9 @@ def test_code_is_named_by_its_content_and_carries_no_secret_or_data(project, tmp
     (project.root / "dags/a.py").touch()
     assert code.pack(project.root) == packed
     with ThreadPoolExecutor(8) as pool:  # as tasks that start together do
-        (target,) = set(pool.map(lambda _: code.unpack(code.version_of(packed), lambda _: packed, tmp_path / "v/1"), range(8)))
+        (target,) = set(
+            pool.map(lambda _: code.unpack(code.version_of(packed), lambda _: packed, tmp_path / "v/1"), range(8))
+        )
     found = {path.relative_to(target).as_posix() for path in target.rglob("*") if path.is_file()}
     assert found == {"dags/a.py", "spark_jobs/j.py", "dags/pipelines/.keep"}
     assert list(target.parent.iterdir()) == [target]

@@ -30,7 +30,7 @@ def woken(monkeypatch):
         ("default", [worker("a"), worker("b", mac="")], ["a"]),
         ("default", [worker("a"), worker("b", silent=1)], []),
         ("default", [worker("a"), worker("b", silent=1, drained=True)], ["a"]),
-        ("default", [worker("a", drained=True), worker("b", version="0")], []),
+        ("default", [worker("a", drained=True), worker("b", outdated=True)], []),
         ("a", [worker("a"), worker("b", silent=1), worker("c")], ["a"]),
     ],
 )

@@ -11,7 +11,7 @@ import shutil
 import sys
 import tempfile
 import tomllib
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
 
@@ -20,6 +20,7 @@ import pytest
 from pilake.cluster import images
 from pilake.cluster.client import MasterClient
 from pilake.cluster.settings import MasterSettings
+from pilake.errors import TransientError
 from pilake.workspace import Workspace
 from tests.support.cluster_api import Airflow
 from tests.support.docker import Network, run
@@ -37,7 +38,7 @@ files.extract(images.context(pathlib.Path(sys.argv[1])), pathlib.Path(sys.argv[2
 
 @cache
 def installed():
-    """Pilake laid out as its wheel installs it, for PYTHONPATH. A copy, so that an edit cannot change a running test."""
+    """Pilake laid out as its wheel installs it, for PYTHONPATH. An edit cannot change a running test."""
     folder = Path(tempfile.mkdtemp(prefix="pilake-installed-"))
     atexit.register(shutil.rmtree, folder)
     wheel = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]["targets"]["wheel"]
@@ -81,6 +82,7 @@ class Cluster(ExitStack):
         self.network = self.enter_context(Network())
         self.master = self.network.host("pi", [built["services"], built["master"]])
         self.workers = {}
+        self.package = installed()
         self.airflow = Airflow(self)
         self.pilake("init", self.root, cwd=self.root.parent)
         return self
@@ -95,7 +97,7 @@ class Cluster(ExitStack):
 
     def pilake(self, *arguments, env=None, **options):
         """Run the command in the master's workspace."""
-        env = {"PYTHONPATH": str(installed()), **(env or {})}
+        env = {"PYTHONPATH": str(self.package), **(env or {})}
         return self.master.run(sys.executable, "-m", "pilake", *arguments, env=env, **{"cwd": self.root, **options})
 
     def on_worker(self, name, *command, **options):
@@ -123,8 +125,9 @@ class Cluster(ExitStack):
         return json.loads(self.pilake("sql", query, "--format", "json").stdout)
 
     def worker_states(self):
-        with self.master.inside():
+        with self.master.inside(), suppress(TransientError):
             return {w.name: w.state for w in MasterClient(MasterSettings(self.root).for_this_machine()).workers()}
+        return {}
 
     def wait_for_worker(self, name, state="up"):
         wait_for(lambda: self.worker_states().get(name) == state, f"{name} to be {state}", 300, 1)

@@ -13,7 +13,9 @@ def group(host, controller):
 
 def oom_kills(host):
     """Processes that the kernel killed for memory, children included, which `docker inspect` does not count."""
-    files = [path for name in ("memory.oom_control", "memory.events") for path in group(host, "memory").glob(f"*/{name}")]
+    files = [
+        path for name in ("memory.oom_control", "memory.events") for path in group(host, "memory").glob(f"*/{name}")
+    ]
     assert files
     return sum(int(line.split()[1]) for path in files for line in _lines(path) if line.startswith("oom_kill "))
 

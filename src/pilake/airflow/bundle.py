@@ -5,7 +5,6 @@ import time
 from pathlib import Path
 from typing import Any
 
-import psutil
 from airflow.dag_processing.bundles.base import BaseDagBundle, BundleVersion
 
 from pilake.cluster import code
@@ -22,7 +21,6 @@ class DeployedCode(BaseDagBundle):
         super().__init__(**options)
         self._shelf = None if os.environ.get("PILAKE_WORKER") else code.Shelf(Path(os.environ["PILAKE_LOCAL_DIR"]))
         self._latest = self.base_dir / "latest"  # a link, so that a DAG file's path stays the same
-        self._parse_again = False
 
     @property
     def path(self) -> Path:
@@ -44,12 +42,6 @@ class DeployedCode(BaseDagBundle):
         if before != folder:
             point(self._latest, folder)
             code.remove_others(folder.parent, keep={folder, before})
-        elif not self._parse_again:
-            return
-        # Airflow parses a file again if it is newer than its last parse. One that is under way would hide that.
-        self._parse_again = bool(self._shelf and psutil.Process().children())
-        for path in self.path.rglob("*.py"):
-            path.touch()
 
     def _fetch(self, version: str) -> bytes:
         if self._shelf:

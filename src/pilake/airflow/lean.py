@@ -4,7 +4,7 @@ This reaches into Airflow's internals. constraints.txt pins Airflow, and the clu
 """
 
 import importlib
-from types import SimpleNamespace
+from functools import cached_property
 
 import httpx
 
@@ -55,17 +55,22 @@ def _serve_one_api_version() -> None:
 
 def _build_in_process_api_on_use() -> None:
     """The DAG processor builds a second copy of that API, which only a DAG file that asks for a variable needs."""
-    from airflow.dag_processing import manager
+    from airflow.cli.commands import dag_processor_command
+    from airflow.sdk.api.client import Client
 
-    class OnUse(httpx.BaseTransport):
-        def handle_request(self, request: httpx.Request) -> httpx.Response:
-            return api.transport.handle_request(request)
+    from pilake.airflow.processor import DeploymentProcessor
 
-    api = manager._make_execution_api()
-    original = manager.DagFileProcessorManager.before_run
+    class Processor(DeploymentProcessor):
+        @cached_property
+        def client(self) -> Client:
+            api = self._api_server
 
-    def before_run(self: manager.DagFileProcessorManager) -> None:
-        self._api_server = SimpleNamespace(transport=OnUse())  # type: ignore[assignment]
-        original(self)
+            class OnUse(httpx.BaseTransport):
+                def handle_request(self, request: httpx.Request) -> httpx.Response:
+                    return api.transport.handle_request(request)
 
-    manager.DagFileProcessorManager.before_run = before_run  # type: ignore[method-assign]
+            client = Client(base_url=None, token="", dry_run=True, transport=OnUse())
+            client.base_url = httpx.URL("http://in-process.invalid./")
+            return client
+
+    dag_processor_command.DagFileProcessorManager = Processor  # type: ignore[misc]

@@ -14,9 +14,7 @@ import redis
 from airflow.configuration import conf
 from airflow.exceptions import AirflowNotFoundException
 from airflow.models import Connection as StoredConnection
-from airflow.models import DagModel, TaskInstance
-from airflow.models.dagbundle import DagBundleModel
-from airflow.models.errors import ParseImportError
+from airflow.models import TaskInstance
 from airflow.utils.session import create_session
 from sqlalchemy import select, update
 
@@ -41,7 +39,7 @@ def start() -> None:
         tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         tls.load_cert_chain(certificate, conf.get("api", "ssl_key"))
     address = ("0.0.0.0", int(os.environ["PILAKE_MASTER_GATEWAY_PORT"]))
-    gateway = Gateway(address, shared, os.environ["PILAKE_CLUSTER_KEY"], parsed=_parsed, tls=tls)
+    gateway = Gateway(address, shared, os.environ["PILAKE_CLUSTER_KEY"], tls=tls)
     threading.Thread(target=gateway.serve_forever, args=(60,), daemon=True).start()
     threading.Thread(target=_watch, args=(gateway,), daemon=True).start()
 
@@ -91,23 +89,6 @@ class LostTasks:
             with create_session() as session:
                 still_lost = (TaskInstance.external_executor_id.in_(lost), TaskInstance.state == "queued")
                 session.execute(update(TaskInstance).where(*still_lost).values(queued_dttm=expired))
-
-
-def _parsed() -> dict[str, Any]:
-    """The DAGs and import errors of the newest code. `version` is set once every file has been read again."""
-    with create_session() as session:
-        version = session.scalar(select(DagBundleModel.version).where(DagBundleModel.name == "pilake"))
-        dags = session.execute(select(DagModel.dag_id, DagModel.bundle_version).where(~DagModel.is_stale)).all()
-        errors = session.scalars(select(ParseImportError)).all()
-        folder = Path(conf.get("dag_processor", "dag_bundle_storage_path"), "pilake", "latest")
-        switched = datetime.fromtimestamp(folder.lstat().st_mtime, UTC) if folder.is_symlink() else None
-        fresh = [error for error in errors if switched and error.timestamp and error.timestamp >= switched]
-        current = [name for name, parsed in dags if parsed == version]
-        return {
-            "version": version if len(fresh) == len(errors) and len(current) == len(dags) else None,
-            "dags": current,
-            "errors": [f"dags/{error.filename}: {(error.stacktrace or '').strip()[-600:]}" for error in fresh],
-        }
 
 
 def _connection(conn_id: str) -> Connection | None:

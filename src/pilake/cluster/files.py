@@ -55,7 +55,7 @@ def archive(files: Mapping[str, bytes], executable: frozenset[str] = frozenset()
     """A .tar.gz whose bytes depend on nothing but the files' names and contents."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as tar:
-        for name in sorted({str(folder) for name in files for folder in PurePosixPath(name).parents[:-1]}):
+        for name in sorted({str(folder) for file in files for folder in PurePosixPath(file).parents[:-1]}):
             entry = tarfile.TarInfo(name)  # else Docker picks a folder's mode, and misses its cache
             entry.type, entry.mode = tarfile.DIRTYPE, 0o755
             tar.addfile(entry)
@@ -67,7 +67,7 @@ def archive(files: Mapping[str, bytes], executable: frozenset[str] = frozenset()
 
 
 def extract(content: bytes, folder: Path, *, durable: bool = False) -> None:
-    """Unpack an `archive`. Its files get the present time, by which Airflow sees that they are new."""
+    """Unpack an `archive`. `durable` makes its files outlast a power cut."""
     with tarfile.open(fileobj=io.BytesIO(content)) as tar:
         for entry in tar:
             target, source = (folder / entry.name).resolve(), tar.extractfile(entry)

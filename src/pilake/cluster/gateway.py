@@ -11,7 +11,6 @@ import shutil
 import ssl
 import sys
 import time
-from collections.abc import Callable
 from dataclasses import asdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -25,12 +24,12 @@ from pilake.cluster.roster import Roster
 from pilake.errors import ConfigError
 
 IMAGE_FILE = "image.tar.gz"
+PARSED_FILE = "parsed.json"  # the code that Airflow has read last, and its import errors
 SETTINGS_FILE = "worker-settings.json"
 _ROUTES = [
     ("GET", r"/image", "image"),
     ("GET", r"/settings", "settings"),
     ("GET", r"/status", "status"),
-    ("GET", r"/parsed", "parsed"),
     ("GET", r"/code/(\w+)", "code"),
     ("GET", r"/workers", "workers"),
     ("PUT", r"/workers/([\w-]+)", "heartbeat"),
@@ -43,18 +42,9 @@ _ROUTES = [
 class Gateway(ThreadingHTTPServer):
     request_queue_size = 64
 
-    def __init__(
-        self,
-        address: tuple[str, int],
-        shared: Path,
-        key: str,
-        *,
-        parsed: Callable[[], dict[str, Any]] = dict,
-        tls: ssl.SSLContext | None = None,
-    ) -> None:
-        """`parsed` says what Airflow has made of the deployed code."""
+    def __init__(self, address: tuple[str, int], shared: Path, key: str, *, tls: ssl.SSLContext | None = None) -> None:
         super().__init__(address, _Request)
-        self.shared, self.key, self.parsed = shared, key, parsed
+        self.shared, self.key = shared, key
         self.roster = Roster(shared / "workers.json")
         self.boot = secrets.token_hex(4)
         if tls:
@@ -126,9 +116,6 @@ class _Request(BaseHTTPRequestHandler):
             "code": Shelf(self.server.shared).current(),
             "free": shutil.disk_usage(self.server.shared).free,
         }
-
-    def _parsed(self) -> dict[str, Any]:
-        return self.server.parsed()
 
     def _code(self, version: str) -> bytes:
         return Shelf(self.server.shared).get(version)

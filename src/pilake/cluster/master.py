@@ -13,7 +13,7 @@ from pilake.cluster import code, images, invitations, tls
 from pilake.cluster.client import MasterClient, fetch
 from pilake.cluster.engine import docker, env_file, require_engine
 from pilake.cluster.files import extract, write_private
-from pilake.cluster.gateway import IMAGE_FILE, SETTINGS_FILE
+from pilake.cluster.gateway import IMAGE_FILE, PARSED_FILE, SETTINGS_FILE
 from pilake.cluster.settings import MasterSettings, update_dotenv
 from pilake.cluster.waiting import notice_minutes
 from pilake.errors import ConfigError, PilakeError, TransientError
@@ -98,7 +98,7 @@ class Master:
         """Bring in this version's files, given as {path in a workspace: source}, then start it."""
         self._require_data()
         require_engine()
-        if all((self.root / name).exists() for name in shipped):
+        if (self.root / "docker-compose.master.yml").exists():
             self._dump_database()
         for name, source in shipped.items():
             target = self.root / name
@@ -160,27 +160,20 @@ class Master:
             self.say(f"Airflow's database is saved as {self.settings.data / 'postgres' / name}.")
 
     def _wait_until_parsed(self, version: str) -> None:
-        deadline, problem = time.monotonic() + PATIENCE, ""
-        expected = set(load_plan(Workspace(self.root)).files)
+        deadline, report = time.monotonic() + PATIENCE, self.settings.shared / PARSED_FILE
         while time.monotonic() < deadline:
-            try:
-                parsed = MasterClient(self.settings.for_this_machine()).ask("/parsed")
-            except TransientError as error:
-                problem = error.message
-            else:
-                if parsed["version"] == version and self._is_serving():
-                    if parsed["errors"]:
-                        raise ConfigError(
-                            "The code is deployed, but Airflow cannot load:\n" + "\n".join(parsed["errors"])
-                        )
-                    if expected <= set(parsed["dags"]):
-                        return
-                problem = "Airflow has not read the new code."
+            parsed = json.loads(report.read_bytes()) if report.exists() else {}
+            if parsed.get("version") == version and self._is_serving():
+                if parsed["errors"]:
+                    raise ConfigError("The code is deployed, but Airflow cannot load:\n" + "\n".join(parsed["errors"]))
+                return
             time.sleep(1)
-        raise PilakeError(f"{problem}\n{self.compose('logs', '--tail=20')}", "Run `pilake doctor`.")
+        logs = self.compose("logs", "--tail=20")
+        raise PilakeError(f"Airflow does not answer at {self.settings.url('UI')}.\n{logs}", "Run `pilake doctor`.")
 
     def _is_serving(self) -> bool:
         try:
+            MasterClient(self.settings.for_this_machine()).ask("/status")
             url = f"{self.settings.url('UI')}/api/v2/monitor/health"
             status, content = fetch(url, ca_file=self.settings.ca_file)
         except TransientError:

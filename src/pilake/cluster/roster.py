@@ -23,6 +23,7 @@ class Worker:
     mac: str = ""
     address: str = ""
     drained: bool = False
+    outdated: bool = False  # its version is not the master's
     taking: bool = False  # Celery is running
     running: int = 0
     idle: float = 0  # seconds since its last task
@@ -36,7 +37,7 @@ class Worker:
     @property
     def usable(self) -> bool:
         """It takes tasks whenever it is on."""
-        return not self.drained and self.version == pilake.__version__
+        return not (self.drained or self.outdated)
 
     @property
     def state(self) -> str:
@@ -90,8 +91,9 @@ class Roster:
     def _get(self, name: str) -> Worker:
         if name not in self._workers:
             raise ConfigError(f"There is no worker '{name}'.", "`pilake worker ls` lists them.")
-        heard = self._heard.get(name)
-        return replace(self._workers[name], silent=None if heard is None else time.monotonic() - heard)
+        worker, heard = self._workers[name], self._heard.get(name)
+        silent = None if heard is None else time.monotonic() - heard
+        return replace(worker, silent=silent, outdated=worker.version != pilake.__version__)
 
     def _save(self) -> None:
         lasting = ("name", "id", "version", "slots", "mac", "address", "drained")

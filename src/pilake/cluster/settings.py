@@ -6,6 +6,7 @@ import os
 import re
 import secrets
 import socket
+import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -143,7 +144,7 @@ def initialize(root: Path, *, address: str, data: Path | None, tls: bool | None,
     new = {
         "PILAKE_MASTER_ADDRESS": address,
         "PILAKE_MASTER_DATA": f"./{folder.relative_to(root)}" if folder.is_relative_to(root) else str(folder),
-        "PILAKE_MASTER_TLS": "on" if tls else "",
+        "PILAKE_MASTER_TLS": time.strftime("since-%Y%m%d-%H%M%S") if tls else "",  # a change restarts the servers
         "PILAKE_MASTER_USER": old.get("PILAKE_MASTER_USER", user),
         "PILAKE_MASTER_VERSION": old.get("PILAKE_MASTER_VERSION", pilake.__version__),
         "COMPOSE_PROFILES": "minio" if has_minio else "",

@@ -1,0 +1,108 @@
+"""A cluster of its own, with TLS and its data on another disk, goes through an upgrade and two moves."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+import pilake
+from tests.support.cluster import Cluster, installed
+from tests.support.tools import conda_bin, running, wait_for
+
+pytestmark = [pytest.mark.docker, pytest.mark.timeout(1800)]
+
+TRICKY = 'a$b ${c} "d" \\n #e é'
+VISITS = "bronze:\n  visits: {source: file, path: examples/shop/stores.csv, mode: append}\n"
+LOADS = "SELECT count(DISTINCT _load_id) AS loads FROM bronze.visits"
+SECRET = """
+from airflow.sdk import DAG, BaseHook, task
+
+with DAG("secret"):
+    @task
+    def look():
+        assert BaseHook.get_connection("erp").password == "p$w"
+    look()
+"""
+
+
+@pytest.fixture(scope="module")
+def own(tmp_path_factory):
+    with Cluster() as cluster:
+        cluster.write("dags/pipelines/visits.yml", VISITS)
+        cluster.write("dags/secret.py", SECRET)
+        cluster.write(".env", f"AIRFLOW_CONN_ERP='postgres://u:p$w@erp/db'\nPILAKE_NOTE='{TRICKY}'\n")
+        cluster.start("--tls", "--data", tmp_path_factory.mktemp("usb") / "my data")
+        cluster.join("desk", "--no-build --slots 3")
+        cluster.airflow.run("visits")
+        yield cluster
+
+
+def upgrade_worker(cluster, *options):
+    def worker():
+        return cluster.workers["desk"].containers("name=^pilake-worker$")
+
+    before = worker()[0]["Id"]
+    done = cluster.on_worker("desk", "pilake", "worker", "upgrade", *options, check=False)
+    assert "The worker restarts now" in done.stdout, done.stdout[-2000:] + done.stderr[-2000:]
+    wait_for(lambda: [c for c in worker() if c["Id"] != before and c["State"]["Running"]], "a new worker", 300, 2)
+    cluster.wait_for_worker("desk")
+
+
+def test_with_tls_a_run_gets_its_settings_and_connections_unchanged(own):
+    own.airflow.run("secret")
+    assert own.settings["AWS_ENDPOINT_URL"].startswith("https://")
+    assert own.sql(LOADS) == [{"loads": 1}]
+    assert own.on_worker("desk", "printenv", "PILAKE_NOTE").stdout == TRICKY + "\n"
+    assert not (own.root / "master-data").exists()
+
+
+def test_an_upgrade_and_a_new_address_keep_all_data(own, tmp_path):
+    first = own.airflow.runs("visits")[0]["dag_run_id"]
+    own.on_worker("desk", "touch", "/var/lib/pilake/kept")
+    own.package = shutil.copytree(installed(), tmp_path / "newer")
+    version = own.package / "pilake" / "__init__.py"
+    version.write_text(version.read_text().replace(f'"{pilake.__version__}"', '"99.0.0"'))
+    assert "pilake master upgrade" in own.pilake("master", "up", check=False).stderr
+    assert "database is saved" in own.pilake("master", "upgrade").stdout
+
+    wait_for(lambda: "needs upgrade" in own.pilake("worker", "ls").stdout, "the old worker to be seen", every=2)
+    wait_for(lambda: "celery" not in own.on_worker("desk", "ps", "-eo", "args").stdout, "Celery to stop", every=2)
+    waiting = own.airflow.trigger("visits")
+    own.airflow.wait_for_task("visits", waiting, "bronze.visits", "queued")
+
+    own.master.run("ip", "address", "del", f"{own.master.address}/24", "dev", "eth0")
+    own.master.address = own.master.address.rpartition(".")[0] + ".200"
+    own.master.run("ip", "address", "add", f"{own.master.address}/24", "dev", "eth0")
+    own.start()
+    upgrade_worker(own, "--master", own.master.address)
+
+    own.airflow.finish("visits", waiting)
+    assert own.sql(LOADS) == [{"loads": 2}]
+    assert "written" in own.airflow.log("visits", first, "bronze.visits")
+    assert "0/3" in own.pilake("worker", "ls").stdout
+    assert "99.0.0" in own.on_worker("desk", "sh", "-c", "ls /var/lib/pilake/kept && pilake --version").stdout
+
+
+def test_another_s3_server_stands_in_for_minio(own):
+    nas = own.network.host("nas", engine=False)
+    with tempfile.TemporaryDirectory() as folder:
+        (data := Path(folder, "data")).joinpath("mine").mkdir(parents=True)
+        lake = {
+            "PILAKE_LAKE": "s3://mine/lake",
+            "AWS_ENDPOINT_URL": f"http://{nas.address}:9000",
+            "PILAKE_S3_CA_FILE": "",
+        }
+        lake |= {"AWS_ACCESS_KEY_ID": "tester", "AWS_SECRET_ACCESS_KEY": "tester-secret"}
+        env = {"MINIO_ROOT_USER": "tester", "MINIO_ROOT_PASSWORD": "tester-secret", "MINIO_UPDATE": "off"}
+        with (own.root / ".env").open("a") as file:
+            file.writelines(f"{name}={value}\n" for name, value in lake.items())
+        command = [*nas.enter, conda_bin("minio-server") / "minio", "server", data]
+        with running(command, Path(folder, "log"), env={**os.environ, **env, "HOME": folder}):
+            own.start("--own-s3")
+            upgrade_worker(own)
+            own.airflow.run("visits")
+            assert own.sql(LOADS) == [{"loads": 1}]
+        assert (data / "mine/lake/01_bronze/visits").is_dir()
+    assert not own.master.containers("label=com.docker.compose.service=minio")
