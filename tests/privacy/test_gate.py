@@ -202,7 +202,7 @@ def test_rejects_rescued_values_and_old_loads_are_gated_too(clinic):
 
 def test_a_misspelt_personal_column_fails_rather_than_leaks(clinic):
     clinic.declare({"t": clinic.table()}, personal={"subject": "cpf", "columns": ["nomee"]})
-    with pytest.raises(ConfigError, match="names `nomee`.*Did you mean `nome`"):
+    with pytest.raises(ConfigError, match=r"names `nomee`.*Did you mean `nome`"):
         clinic.load(*FOUR)
 
 

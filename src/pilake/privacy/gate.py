@@ -39,7 +39,8 @@ def gate(
     linked = selection.snapshot.name != main.name
     if not permit.filters or (linked and LINK not in schema.names):
         tally.rows = session.count(f"({rows})")
-        if not permit.needs_consent:
+        # Where the law keeps a dataset, its rejects may still hold an erased person.
+        if not (permit.needs_consent or (permit.filters and permit.registry.duties(dataset.name))):
             return Gated(rows)
         tally.bad_identifier = tally.rows  # rejects: a line that could not be read names nobody for certain
         return Gated(f"SELECT * FROM ({rows}) LIMIT 0", rows)

@@ -45,7 +45,7 @@ class Terms:
     @property
     def is_duty(self) -> bool:
         """Whether the law requires the table, so that erasure leaves it alone."""
-        return all(LEGAL_OBLIGATION in bases for bases in self._bases.values())
+        return not self.by_consent and all(LEGAL_OBLIGATION in bases for bases in self._bases.values())
 
     def now(self) -> Standing:
         consents = [[self.registry.version, self.registry.grants(self.purpose).moment]] if self.by_consent else []

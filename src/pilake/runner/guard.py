@@ -158,6 +158,9 @@ class Guard:
         if base.rows and not subjects:
             raise self._no_subject()
 
+        if self.terms.by_consent and len(lost):  # a row whose subject is NULL may be theirs
+            lost = np.append(lost, 0)
+
         def among(*people: np.ndarray) -> Chooser:
             unruly = self.terms.lack_full_consent if other_rules and self.terms.by_consent else np.zeros_like
             return lambda tokens: np.isin(tokens, np.concatenate(people)) | unruly(tokens).astype(bool)
