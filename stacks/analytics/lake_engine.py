@@ -15,6 +15,7 @@ from pathlib import Path
 import duckdb
 from deltalake import DeltaTable
 from deltalake.exceptions import DeltaError
+from pyarrow.dataset import FileSystemDataset
 
 apilevel, threadsafety, paramstyle = "2.0", 1, "qmark"
 Error = duckdb.Error
@@ -75,7 +76,7 @@ class Connection:
         if self._certificate:
             options["certificate_path"] = _saved(self._certificate)
         arrow_name = "_" + name.replace(".", "_")
-        database.register(arrow_name, DeltaTable(table["uri"], storage_options=options).to_pyarrow_dataset())
+        database.register(arrow_name, _dataset(DeltaTable(table["uri"], storage_options=options)))
         return f'SELECT * FROM "{arrow_name}"'
 
 
@@ -131,6 +132,12 @@ class Cursor:
                 self._database.close()
             self._spill.cleanup()
             self._database = None
+
+
+def _dataset(table):
+    """Without the bounds from the log: delta-rs gives NULL for those that it lacks, and pyarrow 18 then drops rows."""
+    given = table.to_pyarrow_dataset()
+    return FileSystemDataset.from_paths(given.files, given.schema, given.format, given.filesystem)
 
 
 def _type_name(kind):

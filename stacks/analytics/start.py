@@ -2,17 +2,27 @@
 
 import os
 import shutil
+import sqlite3
 import subprocess
+from contextlib import closing
 from importlib.metadata import version
 from pathlib import Path
 
 HOME = Path(os.environ["SUPERSET_HOME"])
 
 
+def allow_equal_names(empty):
+    """On SQLite alone, Superset's migrations leave datasets' names unique, and two tiers may each have a `sales`."""
+    with closing(sqlite3.connect(empty)) as database:
+        [[definition]] = database.execute("SELECT sql FROM sqlite_master WHERE name = 'tables'")
+        database.executescript(f"DROP TABLE tables; {definition.replace('UNIQUE (table_name),', '')}")
+
+
 def prepare_database():
     database, marker = HOME / "superset.db", HOME / f"migrated-{version('apache-superset')}"
     if not database.exists():
         shutil.copy("/opt/empty/superset.db", HOME / "new.db")
+        allow_equal_names(HOME / "new.db")
         marker.touch()
         (HOME / "new.db").replace(database)
     elif not marker.exists():

@@ -1,0 +1,120 @@
+"""One embedded Airflow, for the Lake page in a browser, the publishing task and a scheduled report."""
+
+import json
+import re
+from urllib.parse import urlsplit
+
+import pytest
+import requests
+from playwright.sync_api import expect
+
+from pilake.errors import PilakeError
+from pilake.lake.summaries import summary_key
+from pilake.lake.workers import leave_worker_summary
+from pilake.serving.dremio_api import Dremio
+from pilake.serving.http import Login
+from pilake.workspace import Workspace
+from tests.serving.dremio_standin import Catalog, rest_server
+from tests.serving.helpers import add_order, copy_shop, new_page, smtp_server
+from tests.serving.large_lake import multiply_shop
+from tests.support.airflow import AirflowApi
+from tests.support.project import Project
+from tests.support.tools import free_port, running, wait_for
+
+pytestmark = pytest.mark.slow
+MARKUP = "<img src=x onerror=top.hacked=1>"
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory, minio):
+    project = copy_shop(Project(tmp_path_factory.mktemp("site")), "plugins", "dags/pilake_dags.py")
+    project.settings(minio.new_lake())
+    project.write("odd.csv", f"id,{MARKUP}\n1,a\n")
+    odd = {"sql": "FROM bronze.odd", "checks": [{"condition": f"'{MARKUP}' = ''", "on_fail": "fail"}]}
+    project.pipeline("odd", {"bronze": {"odd": {"source": "file", "path": "odd.csv"}}, "silver": {"odd": odd}})
+    project.cli("run", "shop", check=True)
+    with pytest.raises(PilakeError):
+        project.run("odd")
+    store = project.lake.store
+    multiply_shop(store, 200)
+    # A pipeline file cannot give a table such a name, but anything with the lake's key can write a summary.
+    named = {"table": f'gold.">{MARKUP}', "pipeline": MARKUP, "inputs": ["silver.odd"], "rows": 1}
+    store.put(summary_key("gold.markup"), json.dumps(named).encode())
+    worker = Workspace(project.root)
+    worker.dotenv["PILAKE_WORKER"] = f"pc{MARKUP}"
+    leave_worker_summary(worker, {"spark": 3 << 30}, 6 << 30)
+
+    dremio, port, log = rest_server(Catalog(), ("127.0.0.1", 0)), free_port(), project.root / "ui.log"
+    project.dremio = Login(f"http://127.0.0.1:{dremio.server_port}", "pilake", "password-1")
+    project.pipeline("mail", {"reports": {"daily": {"schedule": "@daily", "to": "a@example.org", "dashboard": "shop"}}})
+    with smtp_server() as project.mailbox:
+        project.settings(project.mailbox.setting)
+        project.settings({"PILAKE_DREMIO_URL": project.dremio.url, "PILAKE_DREMIO_PASSWORD": project.dremio.password})
+        with running(
+            project.command("ui", "--port", port), log, lambda: "password" in log.read_text(), 400, cwd=project.root
+        ):
+            project.url, project.password = (
+                f"http://127.0.0.1:{port}",
+                re.search(r"password (\S+)\)", log.read_text())[1],
+            )
+            project.api = AirflowApi(project.url, project.password)
+            yield project
+    dremio.shutdown()
+    dremio.server_close()
+
+
+def test_logged_out_nothing_is_shown(site, browser):
+    for path in ("", "?table=gold.revenue", "lake.js"):
+        for headers, status in (({}, 401), ({"Authorization": "Bearer wrong"}, 403), ({"Cookie": "_token=wrong"}, 403)):
+            reply = requests.get(f"{site.url}/lake/{path}", headers=headers, timeout=120)
+            assert reply.status_code in (401, status) and "revenue" not in reply.text
+    page = new_page(browser)
+    page.goto(f"{site.url}/lake/")
+    page.wait_for_selector("input[type=password]")
+    assert "revenue" not in page.content()
+
+
+def test_logged_in_the_page_shows_two_hundred_tables_and_markup_as_text(site, browser, tmp_path):
+    page = new_page(browser)
+    page.goto(f"{site.url}/lake/")
+    page.fill("input[name=username]", "admin")
+    page.fill("input[type=password]", site.password)
+    page.click("button[type=submit]")
+    page.wait_for_selector("a[href$='/plugin/lake']").click()
+    lake = page.frame_locator("iframe")
+    expect(lake.locator("tr[data-find]")).to_have_count(203, timeout=180_000)
+    page.screenshot(path=tmp_path / "large.png")
+    assert [lake.locator(f"#{layer} tr[data-find]").count() for layer in ("bronze", "silver", "gold")] == [81, 81, 41]
+    orders = lake.locator("tr[data-find='silver.orders shop'] td").all_inner_texts()
+    assert orders[:3] == ["orders", "shop", "59"] and orders[4] == "6" and orders[6:8] == ["1 of 2 failed", "1"]
+    assert re.fullmatch(r"[\d.]+ KiB", orders[3]) and re.fullmatch(r"just now|\d+ min ago", orders[5])
+    assert lake.locator("svg.lineage").count() == 41 and lake.locator(".box.view").count() == 2
+    expect(lake.locator(".worker", has_text=f"pc{MARKUP}")).to_contain_text("spark · 3 GiB")
+    expect(lake.locator(".figure", has_text="Free disk")).to_contain_text("iB")
+    assert lake.locator("img").count() == 0
+
+    lake.locator("#filter").fill("shop_17")
+    expect(lake.locator("tr[data-find]:visible")).to_have_count(5)
+    expect(lake.locator("svg.lineage:visible")).to_have_count(1)
+    lake.locator("#filter").fill("onerror")
+    lake.locator("tr[data-find]:visible a").click()
+    expect(lake.locator("h1")).to_contain_text(f'gold.">{MARKUP}', timeout=180_000)
+    lake.locator("a.box.silver").click()
+    expect(lake.locator(".notice.failed")).to_contain_text("The last run failed", timeout=180_000)
+    assert lake.locator("img").count() == 0
+    lake.locator("a.box.bronze").click()
+    expect(lake.locator("#columns")).to_contain_text(MARKUP, timeout=180_000)
+    assert lake.locator("img").count() == 0 and page.evaluate("window.hacked") is None
+    assert {urlsplit(url).hostname for url in page.loaded if url.startswith("http")} == {"127.0.0.1"}
+
+
+def test_the_dag_publishes_and_a_scheduled_report_arrives(site):
+    add_order(site, 61, "1.00")
+    site.api.unpause("shop")
+    run = site.api.first_run("shop")
+    assert (run["state"], run["tasks"]["publish"]["state"]) == ("success", "success")
+    assert list(Dremio(site.dremio).rows("SELECT count(*) AS n FROM staging.silver_orders")) == [{"n": 60}]
+    site.api.unpause("report_daily")
+    wait_for(lambda: site.mailbox, "the report", 400)
+    assert "Orders: 60" in site.mailbox[0].get_body("plain").get_content()
+    assert site.api.first_run("report_daily")["run_type"] == "scheduled"
