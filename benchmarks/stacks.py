@@ -13,6 +13,7 @@ from benchmarks.measure import target
 from tests.support.cluster import Cluster
 from tests.support.docker import CGROUPS
 
+WORKER = "pc1"
 STACKS = ("ingestion", "shop", "spark")
 BARE_SECRETS = ("STAGING_PASSWORD", "MONGO_EXPRESS_PASSWORD", "MONGO_EXPRESS_SESSION_KEY", "SPARK_SECRET")
 
@@ -59,12 +60,33 @@ def start_times(cluster, stack, rounds):
     for _ in range(rounds + 1):
         for way, (up, down) in ways.items():
             began = time.perf_counter()
-            cluster.on_worker("pc", *up)
+            cluster.on_worker(WORKER, *up)
             seconds[way].append(time.perf_counter() - began)
-            cluster.on_worker("pc", *down)
+            cluster.on_worker(WORKER, *down)
     for way, values in seconds.items():
         print(f"{stack}, {way}: {', '.join(f'{value:.1f}' for value in values[1:])} s")
     return {way: statistics.median(values[1:]) for way, values in seconds.items()}
+
+
+def compare_memory(cluster):
+    host = cluster.workers[WORKER]
+    figures = {"on demand": one_run(cluster, host)}
+    for stack in STACKS:
+        cluster.on_worker(WORKER, "pilake", "stack", "up", stack)
+    figures["left up"] = one_run(cluster, host)
+    for stack in STACKS:
+        cluster.on_worker(WORKER, "pilake", "stack", "down", stack)
+    for label, (peak, resting, seconds) in figures.items():
+        print(f"{label}: peak {peak:.0f} MiB, resting {resting:.0f} MiB, run {seconds:.0f} s", flush=True)
+    for index, label in enumerate(("peak", "resting")):
+        print(f"{label}, on demand / left up: {figures['on demand'][index] / figures['left up'][index]:.2f}")
+
+
+def compare_times(cluster, rounds):
+    for stack in ("ingestion", "spark"):
+        times = start_times(cluster, stack, rounds)
+        for way in list(times)[1:]:
+            target(f"{stack} through {way} / bare compose up --wait", times[way] / times["bare"], at_most=1.2)
 
 
 def main():
@@ -73,22 +95,9 @@ def main():
     rounds = parser.parse_args().rounds
     with Cluster() as cluster:
         cluster.start()
-        cluster.join("pc")
-        host = cluster.workers["pc"]
-        figures = {"on demand": one_run(cluster, host)}
-        for stack in STACKS:
-            cluster.on_worker("pc", "pilake", "stack", "up", stack)
-        figures["left up"] = one_run(cluster, host)
-        for stack in STACKS:
-            cluster.on_worker("pc", "pilake", "stack", "down", stack)
-        for label, (peak, resting, seconds) in figures.items():
-            print(f"{label}: peak {peak:.0f} MiB, resting {resting:.0f} MiB, run {seconds:.0f} s", flush=True)
-        for index, label in enumerate(("peak", "resting")):
-            print(f"{label}, on demand / left up: {figures['on demand'][index] / figures['left up'][index]:.2f}")
-        for stack in ("ingestion", "spark"):
-            times = start_times(cluster, stack, rounds)
-            for way in list(times)[1:]:
-                target(f"{stack} through {way} / bare compose up --wait", times[way] / times["bare"], at_most=1.2)
+        cluster.join(WORKER)
+        compare_memory(cluster)
+        compare_times(cluster, rounds)
 
 
 if __name__ == "__main__":
