@@ -58,9 +58,11 @@ def positions(people: np.ndarray, tokens: np.ndarray) -> np.ndarray:
         return np.zeros(len(tokens), np.intp)
     # Searching in rough order keeps the array in the cache, which is several times faster on a large registry.
     order = np.argsort((tokens >> 48).astype(np.int16), kind="stable")
+    sought = tokens[order]
+    near = np.searchsorted(people, sought)
+    near[people.take(near, mode="clip") != sought] = len(people)
     found = np.empty(len(tokens), np.intp)
-    found[order] = np.searchsorted(people, tokens[order])
-    found[people.take(found, mode="clip") != tokens] = len(people)
+    found[order] = near
     return found
 
 

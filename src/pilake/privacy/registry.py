@@ -72,12 +72,21 @@ class Registry:
     @cached_property
     def rows(self) -> pa.Table:
         """Every consent row, with its text as dictionaries."""
+        return self._read(SCHEMA.names)
+
+    def _read(self, columns: list[str]) -> pa.Table:
         parts = []
         with self._readable():
             for file in self._snapshot.files if self._snapshot else []:
                 assert self._snapshot is not None
-                data = pa.BufferReader(self.lake.store.get(self._snapshot.key(file)) or b"")
-                parts.append(pq.ParquetFile(data, read_dictionary=["purpose", "attributes"]).read(use_threads=False))
+                store, key = self.lake.store, self._snapshot.key(file)
+                source = pa.BufferReader(store.get(key) or b"") if store.s3 else pa.memory_map(store.uri(key))
+                reader = pq.ParquetFile(source, read_dictionary=["purpose", "attributes"])
+                empty = [name for name in columns if _is_all_null(reader.metadata, SCHEMA.names.index(name))]
+                part = reader.read([name for name in columns if name not in empty], use_threads=False)
+                for name in empty:
+                    part = part.append_column(name, pa.nulls(part.num_rows, SCHEMA.field(name).type))
+                parts.append(part.select(columns))
         return pa.concat_tables(parts) if parts else SCHEMA.empty_table()
 
     def grants(self, purpose: str, version: int | None = None, moment: int | None = None) -> Grants:
@@ -88,7 +97,8 @@ class Registry:
         return self._grants[when]
 
     def _counting(self, purpose: str, version: int) -> pa.Table:
-        rows = self.rows
+        dated = version < self.version or self.book["erasures"]
+        rows = self.rows if dated else self._read([name for name in SCHEMA.names if name != "since"])
         if not rows.num_rows:
             return rows
         names = rows["purpose"].combine_chunks()
@@ -120,6 +130,14 @@ class Registry:
                 f"The privacy registry cannot be read, so no personal data is released. {cause}",
                 f"Put {self.lake.uri(TABLE)} back from a backup.",
             ) from None
+
+
+def _is_all_null(metadata: pq.FileMetaData, column: int) -> bool:
+    """Most registries have few revocations and corrections, and decoding a million NULLs takes time."""
+    groups = [metadata.row_group(group).column(column).statistics for group in range(metadata.num_row_groups)]
+    return all(group and group.has_null_count for group in groups) and (
+        sum(group.null_count for group in groups) == metadata.num_rows
+    )
 
 
 class Revision(Registry):
