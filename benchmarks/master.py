@@ -1,7 +1,7 @@
 """The master's memory, idle CPU and disk writes, beside a stock set-up's.
 
-Both run in containers of the same images on a real Docker engine, with the same worker, and do the same work: the
-example pipelines at once, then the reading of a task's log. Stock is Airflow's three commands in three containers, with
+Both run in containers of the same images on a real Docker engine, with the same worker, and do the same work:
+a deployment, several runs at once and the reading of a log. Stock is Airflow's three commands in three containers, with
 the default settings of Airflow (its example DAGs off), PostgreSQL, Redis and MinIO, and no memory limits.
 
     python -m benchmarks.master [IDLE_SECONDS]
@@ -148,13 +148,13 @@ def main(idle_seconds=60):
     text += "silver:\n  many_{0}: {{sql: SELECT * FROM bronze.many_{0}}}\n"
     text += "gold:\n  many_{0}: {{sql: SELECT count(*) AS n FROM silver.many_{0}}}\n"
     many = {f"dags/pipelines/many_{n}.yml": text.format(n) for n in range(MANY)}
-    some = (*EXAMPLES, "many_0", f"many_{MANY - 1}")
+    some = ("many_0", f"many_{MANY - 1}")
     with Cluster() as cluster:
         (cluster.root / "dags/pilake_upkeep.py").unlink()  # nothing may start by itself while the master is idle
         shop = (cluster.root / "dags/pipelines/shop.yml").read_text()
         cluster.write("dags/pipelines/shop.yml", shop.replace("\nschedule:", "\n#"))
         cluster.start()
-        cluster.join("pc", "--slots 3")
+        cluster.join("pc", "--slots 3 --no-build")
         few = measure(cluster, "Pilake", EXAMPLES, idle_seconds)
         ours = measure(cluster, f"Pilake, {MANY} more pipelines", some, idle_seconds, many)
         hold_to(cluster.master, 0.25)

@@ -136,9 +136,15 @@ def test_a_missing_token_secret_stops_the_start(cluster):
 def test_a_part_of_airflow_that_dies_is_started_again(cluster):
     container = cluster.container("airflow")
 
+    inside = set(processes(cluster.master, container["Id"]))
+    (launcher,) = (
+        process
+        for process in psutil.process_iter(["cmdline"])
+        if process.pid in inside and "pilake.airflow.launcher" in process.info["cmdline"]
+    )
+
     def parts():
-        found = [psutil.Process(pid) for pid in processes(cluster.master, container["Id"]) if psutil.pid_exists(pid)]
-        return {part for part in found if part.ppid() == container["State"]["Pid"]}
+        return set(launcher.children())
 
     before = parts()
     assert len(before) == 3

@@ -231,12 +231,11 @@ def _conditional_put(workspace: Workspace) -> str:
     store, key = _bucket(workspace)
     try:
         first = store.put_if(key, b"1", None)
-        honoured = first and not store.put_if(key, b"2", None) and store.put_if(key, b"3", first)
-        honoured = honoured and not store.put_if(key, b"4", first)
+        later = [store.put_if(key, content, tag) for content, tag in ((b"2", None), (b"3", first), (b"4", first))]
     finally:
         with suppress(PilakeError):
             store.delete([key])
-    if not honoured:
+    if [bool(tag) for tag in (first, *later)] != [True, False, True, False]:
         raise ConfigError(
             "The S3 server ignores If-None-Match or If-Match, so one writer could overwrite another's commit.",
             "Use a server that honours them, such as MinIO from May 2024 on, AWS S3 or Cloudflare R2.",
