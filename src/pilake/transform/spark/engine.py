@@ -138,6 +138,7 @@ def _submit(target: Target, runner: SparkRunner, found: list[Path], manifest: di
         env=environment(),
     )
     verdict_file = scratch / "verdict.json"
+    verdict_file.unlink(missing_ok=True)  # a replay submits several jobs from one scratch folder
     folders = {"spark.local.dir": str(scratch / "spark"), "spark.sql.warehouse.dir": str(scratch / "warehouse")}
     write_properties(
         submission.properties, {**folders, **configuration(master, settings, lake.store, found, runner.conf)}
