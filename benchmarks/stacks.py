@@ -92,12 +92,15 @@ def compare_times(cluster, rounds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
-    rounds = parser.parse_args().rounds
+    parser.add_argument("--only", choices=["memory", "time"])
+    options = parser.parse_args()
     with Cluster() as cluster:
         cluster.start()
         cluster.join(WORKER)
-        compare_memory(cluster)
-        compare_times(cluster, rounds)
+        if options.only != "time":
+            compare_memory(cluster)
+        if options.only != "memory":
+            compare_times(cluster, options.rounds)
 
 
 if __name__ == "__main__":
