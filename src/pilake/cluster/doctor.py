@@ -231,7 +231,9 @@ def _conditional_put(workspace: Workspace) -> str:
     store, key = _bucket(workspace)
     try:
         first = store.put_if(key, b"1", None)
-        later = [store.put_if(key, content, tag) for content, tag in ((b"2", None), (b"3", first), (b"4", first))]
+        # MinIO closes the connection after a refusal, so each try has a client of its own.
+        tries = ((b"2", None), (b"3", first), (b"4", first))
+        later = [BucketStore(store.url, store.s3).put_if(key, content, tag) for content, tag in tries]
     finally:
         with suppress(PilakeError):
             store.delete([key])
