@@ -19,6 +19,7 @@ from tests.nfe.documents import receipts
 from tests.support.project import Project
 from tests.support.servers import postgres_server
 
+PARTS = ["zip", "cores", "postgres", "folder", "memory"]
 SAMPLE = 300  # documents for nfelib
 
 
@@ -60,13 +61,13 @@ def nfelib_rate():
     return SAMPLE / (time.thread_time() - start)
 
 
-def load(folder, label, source, expected, cores, settings=None, nice=0):
+def load(folder, label, source, expected, cores, settings=None):
     """One `pilake run` into a new lake, checked against the generator's totals."""
     with tempfile.TemporaryDirectory(dir=folder) as root:
         project = Project(root)
         project.settings(settings or {})
         project.pipeline("bench", {"bronze": {"nfe": {"source": "nfe", **source}}})
-        placed = ["nice", "-n", nice, "taskset", "-c", ",".join(map(str, cores))]
+        placed = ["taskset", "-c", ",".join(map(str, cores))]
         cost = measure([*placed, *PILAKE, "run", "bench"], cwd=root)
         [found] = project.rows(
             "SELECT count(*), (SELECT count(*) FROM bronze.nfe_items), sum(vnf) * 100 FROM bronze.nfe_invoices"
@@ -80,37 +81,38 @@ def load(folder, label, source, expected, cores, settings=None, nice=0):
 def main():
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("--documents", type=int, default=125_000)
-    arguments.add_argument("--sources", nargs="*", default=["postgres", "folder"], help="to measure beside the zip")
-    arguments.add_argument("--times", type=int, default=10, help="the size of the memory run, in batches")
-    arguments.add_argument("--nice", type=int, default=0, help="for the two runs whose wall times are compared")
+    arguments.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help="`cores` needs an idle machine")
     options = arguments.parse_args()
-    cores = sorted(os.sched_getaffinity(0))[:2]
+    parts, cores, met = set(options.only), sorted(os.sched_getaffinity(0))[:2], []
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pilake-bench-")))
-        url = stack.enter_context(postgres_server()).url if "postgres" in options.sources else None
-        totals, lxml_cpu = generate(folder, options.documents, url, "folder" in options.sources)
+        url = stack.enter_context(postgres_server()).url if "postgres" in parts else None
+        totals, lxml_cpu = generate(folder, options.documents, url, "folder" in parts)
         nfelib = nfelib_rate()
         print(f"lxml: {options.documents / lxml_cpu:,.0f} documents a CPU-second; nfelib: {nfelib:,.0f}", flush=True)
 
-        zipped = {"path": str(folder / "all.zip")}
-        one = load(folder, "zip, one core", zipped, totals, cores[:1], nice=options.nice)
-        costs = {"zip": load(folder, "zip, two cores", zipped, totals, cores, nice=options.nice)}
-        if url:
-            database = {"connection": "db", "table": "documents"}
-            costs["PostgreSQL"] = load(folder, "PostgreSQL", database, totals, cores, {"AIRFLOW_CONN_DB": url})
-        if "folder" in options.sources:
-            costs["folder"] = load(folder, "folder", {"path": str(folder / "loose")}, totals, cores)
-        met = [target("two cores against one", one.wall / costs["zip"].wall, at_least=1.7)]
-        for name, cost in costs.items():
-            met.append(target(f"{name}, rate per core against nfelib", totals[0] / cost.cpu / nfelib, at_least=12))
-            met.append(target(f"{name}, CPU against lxml alone", cost.cpu / lxml_cpu, at_most=3.5))
+        def compared(label, source, settings=None):
+            cost = load(folder, label, source, totals, cores, settings)
+            met.append(target(f"{label}, rate per core against nfelib", totals[0] / cost.cpu / nfelib, at_least=12))
+            met.append(target(f"{label}, CPU against lxml alone", cost.cpu / lxml_cpu, at_most=3.5))
+            return cost
 
-        if options.times > 1:
+        zipped = {"path": str(folder / "all.zip")}
+        if parts & {"zip", "cores"}:
+            two = compared("zip", zipped)
+        if "cores" in parts:
+            one = load(folder, "zip, on one core", zipped, totals, cores[:1])
+            met.append(target("two cores against one", one.wall / two.wall, at_least=1.7))
+        if "postgres" in parts:
+            compared("PostgreSQL", {"connection": "db", "table": "documents"}, {"AIRFLOW_CONN_DB": url})
+        if "folder" in parts:
+            compared("folder", {"path": str(folder / "loose")})
+        if "memory" in parts:
             (folder / "many").mkdir()
-            for copy in range(options.times):  # generating them all would take longer than loading them
+            for copy in range(10):  # generating ten batches would take longer than loading them
                 os.link(folder / "all.zip", folder / "many" / f"{copy}.zip")
-            many = tuple(figure * options.times for figure in totals)
-            large = load(folder, f"{options.times} such zips", {"path": str(folder / "many")}, many, cores)
+            tenfold = tuple(10 * figure for figure in totals)
+            large = load(folder, "ten such zips", {"path": str(folder / "many")}, tenfold, cores)
             met.append(target("MiB in the largest process", large.peak_mib, at_most=600))
     return 0 if all(met) else 1
 
