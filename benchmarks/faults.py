@@ -4,6 +4,9 @@ It needs root and Docker, as the cluster's tests do. It stops at the first run t
 """
 
 import argparse
+import shutil
+import signal
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -35,6 +38,7 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--first", type=int, default=0, help="the number of the first round, to go on or to repeat one")
     options = parser.parse_args()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # unwind, so that the disk is unmounted
     ended = []
 
     def show(round_):
@@ -46,6 +50,8 @@ def main():
         # The disk comes first, because an engine sees only what was mounted before it started.
         with small_disk(folder / "disk", 1024) as disk, Cluster() as cluster:
             update_dotenv(cluster.root, SETTINGS)
+            for stack in ("analytics", "dremio"):  # without them a run has no publishing task, and is shorter
+                shutil.rmtree(cluster.root / "stacks" / stack)
             cluster.start("--data", disk / "data")
             cluster.join("pc", "--slots 4")
             try:

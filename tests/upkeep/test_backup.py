@@ -213,11 +213,13 @@ def test_the_commands_replace_a_lake_only_with_yes(project, folder):
         "Secrets are in it, encrypted" in project.cli("backup", folder, "--passphrase-file", secret, check=True).stdout
     )
     load(project, 1)
+    project.lake.store.put("_uploads/later.csv", b"id\n1\n")
 
     refused = project.cli("recover", folder, "--passphrase-file", secret)
     assert (refused.returncode, project.rows("SELECT count(*) FROM silver.orders")) == (2, [(6,)])
     project.cli("recover", folder, "--passphrase-file", secret, "--yes", check=True)
     assert contents(project) == before
+    assert project.lake.store.get("_uploads/later.csv") == b"id\n1\n"
 
 
 def test_a_recovery_erases_again_whom_it_knows_of_and_says_whom_it_cannot_know(project, folder, blank):

@@ -99,7 +99,7 @@ def recover(
         passphrase = typer.prompt("Passphrase (none: leave the secrets out)", "", hide_input=True, show_default=False)
 
     def confirm(tables: list[str]) -> None:
-        require_yes(yes, f"This would replace all that the lake holds ({', '.join(tables)}) with the backup.")
+        require_yes(yes, f"This would replace the lake's tables ({', '.join(tables)}) with the backup.")
 
     if only == Part.config:
         recovery.config(passphrase)

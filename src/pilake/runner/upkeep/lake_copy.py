@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from pilake.errors import PilakeError, TransientError
 from pilake.lake.catalog import Lake
-from pilake.lake.layout import FORMAT, LAYER_FOLDERS, LOCKS, WORK, table_folder
+from pilake.lake.layout import FORMAT, LAYER_FOLDERS, LOCKS, SUMMARIES, WORK, table_folder
 from pilake.lake.pruning import LOG, log_version, named_in
 from pilake.lake.store import PART_BYTES, Entry, Store
 from pilake.runner.upkeep.archive import Archive, Saved
@@ -66,7 +66,7 @@ class Saving:
 
     def _wanted(self, pins: dict[str, Pin]) -> Iterator[Entry]:
         versions = {table_folder(table): pin.version for table, pin in pins.items()}
-        for folder in own_folders(self._store):
+        for folder in _own_folders(self._store):
             for entry in self._store.entries(folder):
                 table, in_log, _ = entry.key.partition(f"/{LOG}/")
                 if in_log and folder in LAYER_FOLDERS.values():
@@ -108,26 +108,28 @@ class Saving:
             )
 
 
-def own_folders(store: Store) -> list[str]:
-    """A bucket may hold other things beside the lake. Locks and staging mean nothing after a recovery."""
+def _own_folders(store: Store) -> list[str]:
+    """A bucket may hold other things beside the lake. Locks, staging and S3 keys mean nothing after a recovery."""
     found = [name for name in store.folders("") if name in LAYER_FOLDERS.values() or name.startswith("_")]
-    return [name for name in found if name not in (LOCKS, WORK)]
+    return [name for name in found if name not in (LOCKS, WORK, "_serving")]
 
 
 def fill_lake(store: Store, archive: Archive, files: dict[str, Saved]) -> bool:
-    """Make the lake hold exactly these files, and leave it marked as being recovered.
+    """Replace the lake's tables with the backup's, and leave it marked as being recovered.
 
+    Input that waits in the lake, such as an upload, may be newer than the backup's, and stays.
     Gives whether the lake's own privacy registry was kept instead of the backup's, which knows less.
     """
     marker = store.get(RECOVERING)
     keeps_registry = json.loads(marker)["keeps_registry"] if marker else any(store.entries(REGISTRY))
     store.put(RECOVERING, json.dumps({"keeps_registry": keeps_registry}).encode())
     store.delete([FORMAT])
-    for folder in (*own_folders(store), WORK):
+    for folder in (*LAYER_FOLDERS.values(), SUMMARIES, WORK):
         if not (keeps_registry and folder == REGISTRY):
             store.delete_folder(folder)
+    present = {entry.key for folder in _own_folders(store) for entry in store.entries(folder)}
     # Logs go last, so that a reader never sees a table without its files.
-    for key in sorted(files, key=lambda key: (f"/{LOG}/" in key, key)):
+    for key in sorted(files.keys() - present, key=lambda key: (f"/{LOG}/" in key, key)):
         if not (keeps_registry and key.startswith(f"{REGISTRY}/")):
             with archive.path(files[key]).open("rb") as content:
                 store.put(key, content.read() if files[key].size <= PART_BYTES else content)

@@ -50,10 +50,11 @@ class Recovery:
         self._ask(confirm)
         if master:
             master.compose("stop", "airflow")
-        self._lake()
+        lake = self._lake()
+        if master and (saved := self.manifest.files.get(database.POSTGRES)):
+            database.load(master, self._archive.path(saved))
+        lake.store.delete([RECOVERING])
         if master:
-            if saved := self.manifest.files.get(database.POSTGRES):
-                database.load(master, self._archive.path(saved))
             master.up()
             self._say(f"The master is up at {master.settings.url('UI')}.")
         self._warn_of_other_keys()
@@ -61,7 +62,7 @@ class Recovery:
     def lake(self, confirm: Confirm) -> None:
         self._verify()
         self._ask(confirm)
-        self._lake()
+        self._lake().store.delete([RECOVERING])
         self._warn_of_other_keys()
 
     def config(self, passphrase: str | None) -> None:
@@ -114,7 +115,8 @@ class Recovery:
             if name.startswith(places):
                 self._put_back(name, self._archive.path(saved).read_bytes(), executable=saved.stamp == EXECUTABLE)
 
-    def _lake(self) -> None:
+    def _lake(self) -> Lake:
+        """Fill the lake, which stays marked as being recovered."""
         workspace = self._workspace
         store = open_store(workspace)
         kept_registry = fill_lake(store, self._archive, self.manifest.below("lake"))
@@ -129,7 +131,7 @@ class Recovery:
                 )
         self._say(f"Recovered {len(self.manifest.tables)} table(s) as they were at {self.manifest.time}.")
         self._erase_again(lake, kept_registry)
-        store.delete([RECOVERING])
+        return lake
 
     def _warn_of_other_keys(self) -> None:
         present = configuration.key_digests(self._workspace)
