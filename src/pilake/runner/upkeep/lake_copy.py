@@ -38,7 +38,7 @@ def pin_tables(lake: Lake) -> dict[str, Pin]:
                 snapshot = None if name in pins else lake.stored(name)
                 if snapshot and (snapshot.state.parent is not None) == sides:
                     commit = f"{table_folder(name)}/{LOG}/{snapshot.version:020}.json"
-                    pins[name] = Pin(snapshot.id, snapshot.version, named_in(snapshot) | {commit})
+                    pins[name] = Pin(str(snapshot.id), snapshot.version, named_in(snapshot) | {commit})
     return pins
 
 
