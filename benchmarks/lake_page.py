@@ -22,7 +22,7 @@ from tests.support.project import Project
 from tests.support.servers import answers, minio_server
 from tests.support.tools import free_port, running
 
-TABLES, VISITS = 200, 50
+TABLES, VISITS = 200, 20
 OWN_CALLS = ("ui/config", "ui/dags", "api/v2/dags", "api/v2/plugins", "api/v2/assets", "api/v2/pools", "dags")
 LOAD_PLUGIN = """
 import psutil, runpy, airflow.plugins_manager, airflow.configuration
@@ -65,7 +65,7 @@ def main():
         with running(command, Path(folder, "log"), lambda: answers(f"{url}/api/v2/version"), 600, **options) as server:
             token = session.get(f"{url}/auth/token", timeout=300).json()["access_token"]
             session.headers["Authorization"] = f"Bearer {token}"
-            own = [timed(session, f"{url}/{path}") for _ in range(10) for path in OWN_CALLS]
+            own = [timed(session, f"{url}/{path}") for _ in range(3) for path in OWN_CALLS]
             before, peak, times = memory(server), 0, []
             for number in range(VISITS):
                 times.append(timed(session, f"{url}/lake/"))

@@ -24,7 +24,7 @@ def lake_app(root: Path) -> dict[str, Any]:
 
 def lake_view() -> dict[str, Any]:
     """For a plugin's `external_views`: the entry in Airflow's menu."""
-    light, dark = (f"data:image/svg+xml,{quote(_ICON.format(colour))}" for colour in ("#52607a", "#c4cbd9"))
+    light, dark = (f"data:image/svg+xml,{quote(_ICON.format(colour))}" for colour in ("#4a9bd8", "#8fc3f0"))
     return {
         "name": "Lake",
         "href": f"{_base()}/lake/",

@@ -76,8 +76,6 @@ def _form(superset: Superset, chart: Chart, dataset: int) -> dict[str, Any]:
     if chart.type != "table":
         axes = {"x_axis": chart.by[0], "groupby": chart.by[1:], "y_axis_format": NUMBERS, "markerEnabled": True}
         look = {"show_legend": len(chart.by) > 1, "rich_tooltip": True, "truncate_metric": True}
-        if chart.type == "bar":  # on a time axis, the ticks would fall between the bars
-            axes |= {"xAxisForceCategorical": True, "x_axis_time_format": "%Y-%m-%d"}
         return {**form, "viz_type": f"echarts_timeseries_{chart.type}", "metrics": [metric], **axes, **look}
     form |= {"viz_type": "table", "allow_render_html": False, "show_cell_bars": False}
     if chart.value:

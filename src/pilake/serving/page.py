@@ -35,7 +35,7 @@ class LakePage:
         return 200, _render("table.html", lake=lake, table=lake.tables[table], facts=facts, picture=picture)
 
     def _whole(self, lake: Overview) -> str:
-        tables = list(lake.tables.values())
+        tables = sorted(lake.tables.values(), key=lambda table: not table.error)  # what failed comes first
         layers = {layer: [table for table in tables if table.layer == layer] for layer in ("gold", "silver", "bronze")}
         return _render(
             "lake.html",
