@@ -24,25 +24,29 @@ COPY (
 ) TO '{path}'
 """
 STEP = """
+from pilake.cli.commands.run import _keep_pandas_out
 from pilake.pipeline.plan import load_plan
 from pilake.runner.context import Run
 from pilake.runner.step import run_step
 from pilake.workspace import Workspace
+_keep_pandas_out()
 plan = load_plan(Workspace("."))
 run_step(Run(workspace=Workspace("."), plan=plan, id="bench"), plan.step("silver.sellers"))
 """
+# A plain upsert, which keeps no history.
 BARE = """
-import os, pyarrow.parquet as pq, pyarrow as pa
+import os, sys, pyarrow.parquet as pq
 from deltalake import DeltaTable, write_deltalake
-file = pq.ParquetFile("sellers.parquet")
-rows = pa.RecordBatchReader.from_batches(file.schema_arrow, file.iter_batches())
-if os.path.exists("bare"):
-    merge = DeltaTable("bare").merge(rows, "t.id = s.id", source_alias="s", target_alias="t")
+table, whole = sys.argv[1], pq.ParquetFile("sellers.parquet")
+if os.path.exists(table):
+    merge = DeltaTable(table).merge(
+        pq.ParquetFile(f"{table}.parquet").read(), "t.id = s.id", "s", "t", streamed_exec=False
+    )
     differs = "t.territory != s.territory OR t.phone != s.phone"
     done = merge.when_matched_update_all(differs).when_not_matched_insert_all().execute()
-    assert done["num_target_rows_updated"] == file.metadata.num_rows // 100
+    assert done["num_target_rows_updated"] == whole.metadata.num_rows // 100
 else:
-    write_deltalake("bare", rows)
+    write_deltalake(table, whole.read())
 """
 DBT = {
     "dbt/dbt_project.yml": "name: bench\nprofile: bench\nflags: {send_anonymous_usage_stats: false}\n",
@@ -72,6 +76,7 @@ def second_load(folder, rows, peers):
     costs = {}
     for changed in (False, True):
         duckdb.sql(ROWS.format(rows=rows, changed=changed, path=folder / "sellers.parquet"))
+        duckdb.sql(f"COPY (FROM '{folder}/sellers.parquet' WHERE id % 100 = 0) TO '{folder}/changed.parquet'")
         project.run("p", only=["bronze.sellers"])
         for name, (command, place) in commands.items():
             costs[name, changed] = cost = measure(command, folder / place)
@@ -84,16 +89,26 @@ def second_load(folder, rows, peers):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=2_000_000)
-    rows = parser.parse_args().rows
-    dbt = peer_python("dbt", "dbt-duckdb").with_name("dbt")
-    peers = {"Bare merge": ([sys.executable, "-c", BARE], "."), "dbt-duckdb snapshot": ([dbt, "snapshot"], "dbt")}
+    parser.add_argument("--only", choices=["speed", "memory"], help="the memory part has ten times the rows")
+    options = parser.parse_args()
+    met = []
     with tempfile.TemporaryDirectory() as folder:
-        costs = second_load(Path(folder, "small"), rows, peers)
-        large = second_load(Path(folder, "large"), rows * 10, {})
-    met = [
-        target("CPU against a bare merge", costs["Pilake", True].cpu / costs["Bare merge", True].cpu, at_most=2),
-        target("peak MiB at ten times the rows", max(cost.peak_mib for cost in large.values()), at_most=1536),
-    ]
+        if options.only != "memory":
+            dbt = peer_python("dbt", "dbt-duckdb==1.10.*", "dbt-core==1.10.*").with_name("dbt")
+            peers = {
+                "Bare merge": ([sys.executable, "-c", BARE, "sellers"], "."),
+                "Bare merge given only the changed rows": ([sys.executable, "-c", BARE, "changed"], "."),
+                "dbt-duckdb snapshot": ([dbt, "snapshot"], "dbt"),
+            }
+            costs = second_load(Path(folder, "small"), options.rows, peers)
+            met.append(
+                target("CPU against a bare merge", costs["Pilake", True].cpu / costs["Bare merge", True].cpu, at_most=2)
+            )
+        if options.only != "speed":
+            costs = second_load(Path(folder, "large"), options.rows * 10, {})
+            met.append(
+                target("peak MiB at ten times the rows", max(cost.peak_mib for cost in costs.values()), at_most=1536)
+            )
     sys.exit(not all(met))
 
 

@@ -20,7 +20,7 @@ def plan_versions(target: Target, d: Dimension) -> dict[str, Change]:
     near = session.scan(target.stored(), target.candidates("_load", d.key), d.schema)
     session.keep(
         "_changed",
-        f"""SELECT s.*, t._sk IS NULL OR {differs("s", "t", d.track)} AS _opens
+        f"""SELECT s.*, t._sk IS NULL AS _unknown, t._sk IS NULL OR {differs("s", "t", d.track)} AS _opens
             FROM _load s LEFT JOIN (FROM ({near}) WHERE _is_current) t ON {same("s", "t", d.key)}
             WHERE NOT s._deleted AND (t._sk IS NULL OR {differs("s", "t", d.track + overwritten)})""",
     )
@@ -39,6 +39,11 @@ def _gone(target: Target, d: Dimension) -> str:
         return f"{keys} LIMIT 0"
     if target.partial:
         return f"{keys} SEMI JOIN (FROM _load WHERE _deleted) USING ({key})"
+    count = target.session.count
+    if target.spec.deletes == "close" and count(d.current) + count("_changed WHERE _unknown") == count(
+        "_load WHERE NOT _deleted"
+    ):
+        return f"{keys} LIMIT 0"  # every current key was matched, and counting is cheaper than a join
     return f"{keys} ANTI JOIN (SELECT {key} FROM _load WHERE NOT _deleted UNION ALL FROM {d.spared}) USING ({key})"
 
 
