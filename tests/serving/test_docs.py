@@ -25,7 +25,7 @@ def test_the_pipeline_and_the_queries(shop, mailbox):
     shop.run("targets")
     assert shop.rows("FROM application.large_targets") == [("Sul", 2000)]
     send_report(shop.workspace, load_plan(shop.workspace), "targets", "test")
-    assert "Total: 2000" in mailbox[0].get_body("plain").get_content()
+    assert "Total: 2,000" in mailbox[0].get_body("plain").get_content()
     queries = re.findall(r"^pilake (sql .*)$", PAGE, re.MULTILINE)
     assert len(queries) == 2 and all("4110.55" in shop.cli(*shlex.split(q), check=True).stdout for q in queries)
 
