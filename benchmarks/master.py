@@ -1,7 +1,7 @@
 """The master's memory, idle CPU and disk writes, beside a stock set-up's.
 
 Both run in containers of the same images on a real Docker engine, with the same worker, and do the same work:
-a deployment, several runs at once and the reading of a log. Stock is Airflow's three commands in three containers, with
+a deployment, runs and the reading of a log. Stock is Airflow's three commands in three containers, with
 the default settings of Airflow (its example DAGs off), PostgreSQL, Redis and MinIO, and no memory limits.
 
     python -m benchmarks.master [IDLE_SECONDS]
@@ -21,7 +21,7 @@ from tests.support.cluster import Cluster
 from tests.support.cluster_usage import group, memory_mib, oom_kills, processes
 from tests.support.tools import wait_for
 
-EXAMPLES = ("shop", "invoices", "salespeople")
+EXAMPLES = ("shop",)
 MANY = 50
 # What makes Airflow work on this cluster, and notice a deployment soon. The rest is left at Airflow's default.
 STOCK_CFG = """

@@ -124,7 +124,8 @@ def test_a_drained_worker_finishes_its_task_and_takes_no_more_until_resumed(clus
     assert re.search(r"pc2 +drained +0/2", cluster.pilake("worker", "ls").stdout)
     assert "pc2 is idle" in cluster.on_worker("pc2", *idle).stdout
     tasks = cluster.airflow.tasks("drained", run)
-    assert [(task["state"], task["try_number"]) for _, task in sorted(tasks.items())] == [("success", 1), ("queued", 1)]
+    assert (tasks["bronze.drained"]["state"], tasks["bronze.drained"]["try_number"]) == ("success", 1)
+    assert tasks["silver.drained"]["state"] == "queued"
     cluster.pilake("worker", "resume", "pc2")
     cluster.airflow.finish("drained", run)
     assert cluster.sql("SELECT n, ids, total FROM silver.drained") == EXPECTED

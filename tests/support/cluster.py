@@ -156,7 +156,8 @@ def cluster(pytestconfig):
     if _SHARED not in pytestconfig.stash:
         shared = Cluster()
         pytestconfig.add_cleanup(shared.close)
-        shared.__enter__().start()
+        shared.__enter__().write(".env", "PILAKE_LOST_AFTER=45\n")  # one test waits for it
+        shared.start()
         first = shared.network.host("pc1", worker_images())
         shared.join("pc1", f"--mac {first.mac}", first)
         shared.join("pc2")
