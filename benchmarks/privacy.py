@@ -96,7 +96,7 @@ def main(rows=1_000_000, rounds=3):
             (root / "etl.py").write_text(code)
             gated = [*PILAKE, "privacy", "run", "etl.py", *GUARDED]
             ratios[label] = compare(label, root, rounds, [sys.executable, "etl.py"], gated)
-            assert duckdb.sql(f"SELECT count(*) FROM '{root}/out.parquet'").fetchone() == (rows,)
+            assert duckdb.sql(f"SELECT count(*) FROM '{root}/out.parquet'").fetchall() == [(rows,)]
         tables = [*PILAKE, "run", "plain"], [*PILAKE, "run", "gated"]
         ratios["table"] = compare("sql table", root, rounds, *tables)
         count = [*PILAKE, "sql", "SELECT count(nome) FROM silver.gated", "--format", "csv"]
