@@ -41,7 +41,7 @@ def _publish(superset: Superset, name: str, dashboard: Dashboard, datasets: dict
     if found and found["certification_details"] == mark:
         return
     fields = {"dashboard_title": dashboard.title, "slug": name, "uuid": _identity(name), "published": True}
-    board = superset.save("dashboard", found and found["id"], fields)
+    board = superset.save("dashboard", found["id"] if found else None, fields)
 
     known = {row["uuid"]: row["id"] for row in superset.listed("chart", "uuid")}
     ids = []

@@ -42,7 +42,8 @@ def query_sections(lake: Lake, plan: Plan, queries: list[tuple[str, str, bool]])
                     raise ConfigError(f"'{title}' reads {reference.name}, which is not served.", "Run `pilake check`.")
             with session.explained(f"The query of '{title}'"):
                 define_tables(session, sql, plan=plan)
-                batches, rows, size = session.stream(sql), [], 0
+                batches, size = session.stream(sql), 0
+                rows: list[tuple[Any, ...]] = []
                 for batch in batches:
                     size += batch.nbytes
                     if len(rows) + batch.num_rows > MAX_ROWS or size > MAX_BYTES:
