@@ -20,9 +20,8 @@ import pyarrow.csv
 
 from benchmarks.load_chart import draw
 from benchmarks.measure import target
-from benchmarks.stacks import memory_mib
 from tests.support.cluster import Cluster
-from tests.support.docker import CGROUPS
+from tests.support.cluster_usage import held_mib, oom_kills
 from tests.support.tools import ROOT
 
 SIZES = (1, 10, 100, 1000, 2000, 10_000)
@@ -92,7 +91,7 @@ def through_airflow(cluster, rows):
     with ThreadPoolExecutor(1) as pool:
         waiting = pool.submit(cluster.airflow.wait, "people", run, 7200)
         while not waiting.done():
-            master, worker = max(master, memory_mib(cluster.master)), max(worker, memory_mib(cluster.workers["pc"]))
+            master, worker = max(master, held_mib(cluster.master)), max(worker, held_mib(cluster.workers["pc"]))
             time.sleep(0.2)
     ended = datetime.fromisoformat(cluster.airflow.call("GET", f"/dags/people/dagRuns/{run}")["end_date"])
     succeeded = waiting.result() == "success" and take_rows(cluster) == rows
@@ -117,13 +116,8 @@ def take_rows(cluster):
     return rows
 
 
-def oom_kills(host):
-    """Processes that the kernel has killed in a host's containers, and containers that have been started again."""
-    group = next(path for path in (CGROUPS / "memory" / host.cgroup, CGROUPS / host.cgroup) if path.exists())
-    files = [*group.glob("*/memory.oom_control"), *group.glob("*/memory.events")]
-    assert files
-    kills = sum(int(dict(map(str.split, file.read_text().splitlines()))["oom_kill"]) for file in files)
-    return kills + sum(container["RestartCount"] for container in host.containers())
+def deaths(host):
+    return oom_kills(host) + sum(container["RestartCount"] for container in host.containers())
 
 
 def one_size(cluster, megabytes, runs):
@@ -162,7 +156,7 @@ def main():
         for size in options.sizes:
             results[size], times = one_size(cluster, size, options.runs if size <= 2000 else 1)
             direct += times
-        kills = oom_kills(cluster.master) + oom_kills(cluster.workers["pc"])
+        kills = deaths(cluster.master) + deaths(cluster.workers["pc"])
 
     seconds = {size: statistics.median(r.seconds for r in runs) for size, runs in results.items()}
     master = {size: max(r.master_mib for r in runs) for size, runs in results.items()}

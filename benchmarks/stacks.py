@@ -11,19 +11,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.measure import target
 from tests.support.cluster import Cluster
-from tests.support.docker import CGROUPS
+from tests.support.cluster_usage import held_mib
 
 WORKER = "pc1"
 STACKS = ("ingestion", "shop", "spark")
 BARE_SECRETS = ("STAGING_PASSWORD", "MONGO_EXPRESS_PASSWORD", "MONGO_EXPRESS_SESSION_KEY", "SPARK_SECRET")
-
-
-def memory_mib(host):
-    """What the kernel cannot take back: anonymous and shared memory, without the page cache."""
-    path = next(p for p in (CGROUPS / "memory" / host.cgroup, CGROUPS / host.cgroup) if p.exists())
-    figures = dict(line.split() for line in (path / "memory.stat").read_text().splitlines())
-    names = ("total_rss", "total_shmem") if "total_rss" in figures else ("anon", "shmem")
-    return sum(int(figures[name]) for name in names) / (1 << 20)
 
 
 def one_run(cluster, host):
@@ -32,12 +24,12 @@ def one_run(cluster, host):
     with ThreadPoolExecutor(1) as pool:
         run = pool.submit(cluster.airflow.run, "price_tracker", timeout=1800)
         while not run.done():
-            peak = max(peak, memory_mib(host))
+            peak = max(peak, held_mib(host))
             time.sleep(0.2)
         run.result()
     seconds = time.monotonic() - began
     time.sleep(20)
-    return peak, memory_mib(host), seconds
+    return peak, held_mib(host), seconds
 
 
 def start_times(cluster, stack, rounds):

@@ -101,3 +101,21 @@ def test_a_pipeline_with_no_schedule_follows_any_of_its_inputs(parsed):
     assert "gold.best" not in follower["timetable"]
     assert follower["limits"]["gold.best"] == [1, "0:05:00", "big-pc"]
     assert follower["limits"]["gold.worst"] == [1, "1:00:00", "big-pc"]
+
+
+UNEXPECTED = """
+import traceback
+from pilake.airflow.errors import airflow_errors
+
+try:
+    with airflow_errors():
+        int("Maria" + " Silva")
+except Exception:
+    print(repr(traceback.format_exc()))
+"""
+
+
+def test_an_unexpected_error_is_logged_with_its_place_and_without_its_value(project, tmp_path):
+    logged = in_airflow(project, UNEXPECTED, tmp_path)
+    assert "Unexpected ValueError at" in logged and "line 7" in logged
+    assert "Maria Silva" not in logged

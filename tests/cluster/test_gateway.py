@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pilake
-from pilake.airflow import guard
+from pilake.airflow.guard import require_masters_version
 from pilake.cluster import code, invitations, logs
 from pilake.cluster.client import MasterClient, fetch
 from pilake.cluster.roster import Roster
@@ -73,10 +73,10 @@ def test_a_worker_with_another_version_is_named_before_it_writes(gateway, projec
     for name, value in {**gateway.settings, "PILAKE_WORKER": "desk"}.items():
         monkeypatch.setenv(name, value)
     workspace = Workspace(project.root)
-    guard.check(workspace, guard.stamp(workspace))
-    monkeypatch.setattr(guard, "__version__", "0.0.1")
+    require_masters_version(workspace)
+    monkeypatch.setattr("pilake.airflow.guard.__version__", "0.0.1")
     with pytest.raises(ConfigError, match=f"desk has Pilake 0.0.1, and the master has {pilake.__version__}"):
-        guard.check(workspace, guard.stamp(workspace))
+        require_masters_version(workspace)
 
 
 def test_a_log_reaches_the_master_under_airflows_name_and_stays_in_its_folder(gateway, tmp_path):

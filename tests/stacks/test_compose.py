@@ -50,7 +50,7 @@ def test_a_person_holds_a_stack_until_down_or_the_time_limit_and_never_stops_it_
     stacks = Stacks(on_pc.workspace)
     with stacks.using(["s"], "nightly/1", "bronze.a"):
         listing = on_pc.cli("stack", "ls", check=True).stdout
-        assert re.search(r"s +\S+ +up +\d+ MiB +64 MiB", listing)
+        assert re.search(r"s +\S+ +up +[\d.]+ [KM]iB +64 MiB", listing)
         assert re.search(r"by hand \(1\d\d min left\)", listing)
         assert "nightly/1 (bronze.a)" in listing
         assert "64 MiB held of 1 GiB" in listing

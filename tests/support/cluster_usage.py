@@ -30,6 +30,13 @@ def memory_mib(host, container="*"):
     return sum(int(line.split()[1]) for line in lines if line.startswith("Pss:")) / 1024
 
 
+def held_mib(host):
+    """What the kernel cannot take back: anonymous and shared memory, without the page cache."""
+    figures = dict(map(str.split, _lines(group(host, "memory") / "memory.stat")))
+    names = ("total_rss", "total_shmem") if "total_rss" in figures else ("anon", "shmem")
+    return sum(int(figures[name]) for name in names) / (1 << 20)
+
+
 def _lines(path):
     with suppress(OSError):  # it has just ended
         return path.read_text().splitlines()

@@ -32,7 +32,7 @@ def test_a_load_is_refused_while_the_reserve_is_used_up_and_upkeep_still_runs(pr
         load(project, number)
     before = contents(project)
     with filled(disk, leaving=2 << 20):
-        with pytest.raises(TransientError, match=r"bronze\.orders was refused.* 2 MiB free.*pilake maintain"):
+        with pytest.raises(TransientError, match=r"bronze\.orders was refused.* [12](\.\d)? MiB free.*pilake maintain"):
             load(project, 4)
         results = {done.table: done for done in maintain(project.workspace, timedelta(0))}
         assert results["silver.orders"].freed_bytes > 0
@@ -49,7 +49,7 @@ def test_a_load_that_would_fill_the_disk_is_refused_long_before_it_does(project,
     plan, report, used = load_plan(project.workspace), Report("bronze.orders"), []
     report.on_progress = lambda *_: used.append(shutil.disk_usage(disk).used)
 
-    with pytest.raises(TransientError, match=r"needs about \d\d MiB more"):
+    with pytest.raises(TransientError, match=r"needs about \d\d(\.\d)? MiB more"):
         run_step(Run(workspace=project.workspace, plan=plan, id="1"), plan.step("bronze.orders"), report)
 
     assert max(used) < 12 << 20

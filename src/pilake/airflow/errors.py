@@ -1,6 +1,7 @@
 """What Pilake's operators share: how they fail, wait and stop."""
 
 import logging
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
@@ -44,5 +45,6 @@ def airflow_errors() -> Iterator[None]:
         raise AirflowFailException("The task ran past its timeout. Raise `timeout` if it needs longer.") from None
     except _Stopped:
         raise AirflowException("The task was stopped.") from None
-    except Exception as error:
-        raise AirflowFailException(f"Unexpected {type(error).__name__}.") from error
+    except Exception as error:  # its text may quote a row, so only its place is logged
+        place = "".join(traceback.format_tb(error.__traceback__))
+        raise AirflowFailException(f"Unexpected {type(error).__name__} at:\n{place}") from None

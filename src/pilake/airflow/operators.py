@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import Asset, Context
 
-from pilake.airflow import guard
 from pilake.airflow.errors import StoppableOperator, airflow_errors, run_name
+from pilake.airflow.guard import require_masters_version
 from pilake.airflow.workspaces import workspace_at
 from pilake.pipeline.plan import Plan, load_plan
 from pilake.pipeline.steps import stored_name
@@ -54,7 +54,7 @@ class TableOperator(StoppableOperator):
         from pilake.runner.step import run_step
 
         with airflow_errors():
-            guard.check(self._workspace, guard.stamp(self._workspace))
+            require_masters_version(self._workspace)
             with with_stacks(self._run(context), self._step) as run:
                 report = run_step(run, self._step)
         self.log.info("%s", report)

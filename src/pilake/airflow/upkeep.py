@@ -5,8 +5,8 @@ from pathlib import Path
 
 from airflow.sdk import DAG, Context
 
-from pilake.airflow import guard
 from pilake.airflow.errors import StoppableOperator, airflow_errors
+from pilake.airflow.guard import require_masters_version
 from pilake.airflow.workspaces import workspace_at
 from pilake.errors import ConfigError
 
@@ -35,7 +35,7 @@ class _MaintainOperator(StoppableOperator):
 
         with airflow_errors():
             workspace = workspace_at(self.dag.fileloc)
-            guard.check(workspace, guard.stamp(workspace))
+            require_masters_version(workspace)
             retention = retention_of(workspace)
             if retention < SAFE_RETENTION:
                 raise ConfigError("PILAKE_RETENTION is under a day, which running tasks may need.", "Raise it.")

@@ -5,6 +5,7 @@ UPLOADS = "_uploads"  # data files, under their path in the workspace
 LOCKS = "_locks"
 SUMMARIES = "_summaries"  # one small JSON file for each table
 WORK = "_work"  # what a running Spark job reads and writes
+SERVING = "_serving"  # which tables each read-only key reads
 FORMAT = "_pilake.json"
 
 STATES = "_pilake"  # inside a table's folder

@@ -12,13 +12,13 @@ from urllib.parse import urlsplit
 
 from pilake.connections import S3Settings
 from pilake.errors import PilakeError, TransientError
-from pilake.lake.layout import LAYER_FOLDERS, table_folder
+from pilake.lake.layout import LAYER_FOLDERS, SERVING, table_folder
 from pilake.lake.store import BucketStore
 from pilake.pipeline.plan import Plan
 from pilake.pipeline.served import served
 
 READER = "pilake-reader"  # the name of the user and of its policy
-GRANTED = "_serving/master-key"  # the tables that it reads
+GRANTED = f"{SERVING}/master-key"  # the tables that it reads
 
 
 def policy(store: BucketStore, tables: list[str]) -> dict[str, Any]:

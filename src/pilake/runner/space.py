@@ -14,7 +14,7 @@ from pilake.errors import PilakeError, TransientError
 from pilake.lake.layout import BLOBS
 from pilake.lake.store import BucketStore, FolderStore, Store
 from pilake.lake.summary import Report
-from pilake.stacks.definition import format_size, size_setting
+from pilake.units import format_size, size_setting
 from pilake.workspace import Workspace
 
 RESERVE = "512m"
@@ -101,28 +101,21 @@ def _free_at(folder: Path) -> int:
 
 
 class _Asking:
+    """Goes before a store among a class's bases."""
+
     room: Room
 
-    def _before_put(self, key: str, data: bytes | IO[bytes]) -> None:
+    def put(self, key: str, data: bytes | IO[bytes]) -> None:
         if f"/{BLOBS}/" in key:
             self.room.claim(len(data) if isinstance(data, bytes) else os.fstat(data.fileno()).st_size)
-
-
-class _Folder(_Asking, FolderStore):
-    def put(self, key: str, data: bytes | IO[bytes]) -> None:
-        self._before_put(key, data)
-        super().put(key, data)
+        super().put(key, data)  # type: ignore[misc]
 
     def move_in(self, key: str, file: Path) -> None:
         self.room.claim(file.stat().st_size)
-        super().move_in(key, file)
+        super().move_in(key, file)  # type: ignore[misc]
 
 
-class _Bucket(_Asking, BucketStore):
-    def put(self, key: str, data: bytes | IO[bytes]) -> None:
-        self._before_put(key, data)
-        super().put(key, data)
+class _Folder(_Asking, FolderStore): ...
 
-    def move_in(self, key: str, file: Path) -> None:
-        self.room.claim(file.stat().st_size)
-        super().move_in(key, file)
+
+class _Bucket(_Asking, BucketStore): ...

@@ -90,7 +90,7 @@ def _with_staging(run: "Run", machine: "Machine") -> "Run":
 
 
 def _check_spark(workspace: Workspace, table: str, spec: DerivedSpec) -> None:
-    from pilake.stacks.definition import format_size, parse_size, size_setting
+    from pilake.units import format_size, parse_size, size_setting
 
     if not (workspace.setting("PILAKE_NETWORK") and workspace.lake_url.startswith("s3://")):
         raise ConfigError(

@@ -16,7 +16,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from pilake.errors import ConfigError, TransientError
-from pilake.lake.layout import table_folder
+from pilake.lake.layout import SERVING, table_folder
 from pilake.lake.readers import GRANTED, READER, minio_policy, reader_secret
 from pilake.lake.store import BucketStore, open_store
 from pilake.pipeline.plan import Plan
@@ -24,7 +24,7 @@ from pilake.pipeline.purposes import is_served
 from pilake.pipeline.steps import Step
 from pilake.workspace import Workspace
 
-RECORDS = "_serving/keys"
+RECORDS = f"{SERVING}/keys"
 POLICY_BYTES = 3900  # MinIO's limit is 4096, after it has rewritten the text
 _OWN_KEY = (
     "Make a read-only key with the policy that `pilake publish --policy` prints, "

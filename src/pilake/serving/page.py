@@ -9,6 +9,7 @@ from pilake.lake.store import open_store
 from pilake.serving.lineage import Reads, all_pictures, picture_of
 from pilake.serving.overview import Overview, Summaries, own_disk
 from pilake.serving.templating import render
+from pilake.units import format_size
 from pilake.workspace import Workspace
 
 
@@ -59,12 +60,7 @@ def _reads(lake: Overview) -> Reads:
 
 
 def _render(template: str, **values: Any) -> str:
-    return render(template, size=_size, ago=_ago, number="{:,}".format, **values)
-
-
-def _size(amount: float) -> str:
-    power = next((power for power in range(4) if amount < 1000 * 1024**power), 4)
-    return f"{amount / 1024**power:.3g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
+    return render(template, size=format_size, ago=_ago, number="{:,}".format, **values)
 
 
 def _ago(moment: datetime) -> str:

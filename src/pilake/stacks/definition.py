@@ -11,6 +11,7 @@ import yaml
 from pilake.containers import Image
 from pilake.errors import ConfigError
 from pilake.stacks.variables import generated_secret, interpolate, names_in
+from pilake.units import parse_seconds, parse_size, size_setting
 from pilake.workspace import Workspace
 
 FILES = ("docker-compose.yml", "docker-compose.yaml", "compose.yaml", "compose.yml")
@@ -39,31 +40,6 @@ class Stack:
         for secret in self.secrets:
             text = text.replace(secret, "***")
         return text
-
-
-def parse_size(value: object) -> int:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([kmgt])i?)?b?", str(value).strip().lower())
-    if not match:
-        raise ValueError(f"'{value}' is not an amount of memory, such as 512m or 2g")
-    return int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " "))
-
-
-def parse_seconds(text: str) -> float:
-    """Unlike a pipeline's durations, this needs no pydantic, which the sweeper would keep in memory all day."""
-    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhd])", text.strip())):
-        raise ValueError(f"'{text}' is not a duration, such as 90s, 5m or 2h")
-    return float(match[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400}[match[2]]
-
-
-def size_setting(workspace: Workspace, name: str, default: str = "0") -> int:
-    try:
-        return parse_size(workspace.setting(name, default))
-    except ValueError as error:
-        raise ConfigError(f"{name}: {error}.") from None
-
-
-def format_size(size: float) -> str:
-    return f"{size / (1 << 30):.3g} GiB" if size >= 1 << 30 else f"{size / (1 << 20):.0f} MiB"
 
 
 def state_folder(workspace: Workspace) -> Path:

@@ -12,9 +12,10 @@ from filelock import FileLock
 from pilake.containers import docker_errors, local_docker, provide_image
 from pilake.errors import ConfigError, TransientError
 from pilake.stacks.backend import Backend, Compose
-from pilake.stacks.definition import AIRBYTE_CONTAINER, Stack, load_stack, size_setting, stack_file, state_folder
+from pilake.stacks.definition import AIRBYTE_CONTAINER, Stack, load_stack, stack_file, state_folder
 from pilake.stacks.engine import SERVICE, Container, Engine
 from pilake.stacks.portainer import Portainer
+from pilake.units import size_setting
 from pilake.workspace import Workspace
 
 log = logging.getLogger("pilake")

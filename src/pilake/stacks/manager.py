@@ -12,10 +12,11 @@ from contextlib import contextmanager
 from filelock import FileLock, Timeout
 
 from pilake.errors import ConfigError, TransientError
-from pilake.stacks.definition import Stack, format_size, parse_seconds
+from pilake.stacks.definition import Stack
 from pilake.stacks.leases import Leases, connect_redis
 from pilake.stacks.ledger import Ledger, Needs, NoRoomError
 from pilake.stacks.machine import Machine
+from pilake.units import format_size, parse_seconds
 from pilake.workspace import Workspace
 
 log = logging.getLogger("pilake")

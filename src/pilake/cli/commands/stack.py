@@ -35,7 +35,7 @@ def _show_progress() -> None:
 def up(name: str, limit: str = typer.Option("2h", "--for", help="Stop it after this long.")) -> None:
     """Start a stack, and hold it until `stack down` or the time limit. Run it again to set a new limit."""
     from pilake.runner.stack_hooks import open_stacks
-    from pilake.stacks.definition import parse_seconds
+    from pilake.units import parse_seconds
 
     try:
         seconds = parse_seconds(limit)
@@ -67,8 +67,9 @@ def down(name: str) -> None:
 @stack.command("ls")
 def list_stacks() -> None:
     """Show each stack's state, memory and holders."""
-    from pilake.stacks.definition import format_size, stack_names
+    from pilake.stacks.definition import stack_names
     from pilake.stacks.manager import Stacks
+    from pilake.units import format_size
 
     stacks = Stacks(_workspace())
     machine, ledger = stacks.machine, stacks.leases.read()

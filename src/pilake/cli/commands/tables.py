@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pilake.cli.output import print_table, require_yes, size_text
+from pilake.cli.output import print_table, require_yes
 from pilake.errors import ConfigError
+from pilake.units import format_size
 from pilake.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ def tables() -> None:
     for snapshot in filter(None, (lake.snapshot(name) for name in lake.names() if "__" not in name)):
         if snapshot.rows or not snapshot.name.endswith("_rejects"):
             changed = f"{versions(lake, snapshot, 1)[0].time:%Y-%m-%d %H:%M}"
-            rows.append((snapshot.name, f"{snapshot.rows:,}", size_text(snapshot.size), snapshot.version, changed))
+            rows.append((snapshot.name, f"{snapshot.rows:,}", format_size(snapshot.size), snapshot.version, changed))
     if rows:
         print_table(("table", "rows", "size", "version", "changed (UTC)"), rows, right=("rows", "size", "version"))
     else:

@@ -7,8 +7,9 @@ from typing import Annotated
 
 import typer
 
-from pilake.cli.output import print_table, require_yes, size_text
+from pilake.cli.output import print_table, require_yes
 from pilake.errors import ConfigError
+from pilake.units import format_size
 from pilake.workspace import Workspace
 
 app = typer.Typer()
@@ -37,7 +38,7 @@ def maintain(
     results = list(upkeep.maintain(workspace, kept, tables=tables or (), dry_run=dry_run))
     figures = ("rows trimmed", "files merged", "files removed", "freed")
     rows = [
-        (r.table, f"{r.trimmed_rows:,}", f"{r.merged_files:,}", f"{r.removed_files:,}", size_text(r.freed_bytes))
+        (r.table, f"{r.trimmed_rows:,}", f"{r.merged_files:,}", f"{r.removed_files:,}", format_size(r.freed_bytes))
         for r in results
         if r.trimmed_rows or r.merged_files or r.removed_files
     ]
@@ -69,8 +70,8 @@ def backup(
     done = back_up(workspace, folder, passphrase=_read(passphrase_file), verify=verify)
     size = sum(saved.size for saved in done.manifest.files.values())
     print(
-        f"{folder} holds {len(done.manifest.tables)} table(s) as of {done.manifest.time}, in {size_text(size)}. "
-        f"Copied and read back: {done.copied_files:,} file(s) of the lake, {size_text(done.copied_bytes)}."
+        f"{folder} holds {len(done.manifest.tables)} table(s) as of {done.manifest.time}, in {format_size(size)}. "
+        f"Copied and read back: {done.copied_files:,} file(s) of the lake, {format_size(done.copied_bytes)}."
     )
     if done.damaged:
         print(f"Warning: {done.damaged} file(s) of the earlier backup were damaged. Check its disk.", file=sys.stderr)

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import typer
 
-from pilake.cli.output import print_table, require_yes, size_text
+from pilake.cli.output import print_table, require_yes
 from pilake.errors import ConfigError
+from pilake.units import format_size
 from pilake.workspace import Workspace
 
 app = typer.Typer()
@@ -26,7 +27,7 @@ def upload(
     store = open_store(workspace)
     if not paths:
         sizes = uploads.stored(store)
-        print_table(("path", "size"), [(name, size_text(size)) for name, size in sizes.items()], right=["size"])
+        print_table(("path", "size"), [(name, format_size(size)) for name, size in sizes.items()], right=["size"])
     elif remove:
         names = [name for path in paths for name in uploads.stored(store, uploads.checked_name(path.as_posix()))]
         if not names:
@@ -38,6 +39,6 @@ def upload(
         files = uploads.find(workspace, paths, to)
         for name, file in files.items():
             uploads.send(store, name, file)
-        total = size_text(sum(file.stat().st_size for file in files.values()))
+        total = format_size(sum(file.stat().st_size for file in files.values()))
         first = next(iter(files))
         typer.echo(f"Uploaded {first}{f' and {len(files) - 1} more' * (len(files) > 1)} ({total}).")

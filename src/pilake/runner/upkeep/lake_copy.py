@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 
 from pilake.errors import PilakeError, TransientError
 from pilake.lake.catalog import Lake
-from pilake.lake.layout import FORMAT, LAYER_FOLDERS, LOCKS, SUMMARIES, WORK, table_folder
+from pilake.lake.layout import FORMAT, LAYER_FOLDERS, LOCKS, SERVING, SUMMARIES, WORK, table_folder
 from pilake.lake.pruning import LOG, log_version, named_in
 from pilake.lake.store import PART_BYTES, Entry, Store
 from pilake.runner.upkeep.archive import Archive, Saved
 from pilake.runner.upkeep.marker import RECOVERING
-from pilake.stacks.definition import format_size
+from pilake.units import format_size
 
 REGISTRY = LAYER_FOLDERS["registry"]
 
@@ -111,7 +111,7 @@ class Saving:
 def _own_folders(store: Store) -> list[str]:
     """A bucket may hold other things beside the lake. Locks, staging and S3 keys mean nothing after a recovery."""
     found = [name for name in store.folders("") if name in LAYER_FOLDERS.values() or name.startswith("_")]
-    return [name for name in found if name not in (LOCKS, WORK, "_serving")]
+    return [name for name in found if name not in (LOCKS, WORK, SERVING)]
 
 
 def fill_lake(store: Store, archive: Archive, files: dict[str, Saved]) -> bool:

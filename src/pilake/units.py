@@ -1,0 +1,33 @@
+"""Sizes and durations, as people write and read them."""
+
+import re
+
+from pilake.errors import ConfigError
+from pilake.workspace import Workspace
+
+
+def parse_size(value: object) -> int:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([kmgt])i?)?b?", str(value).strip().lower())
+    if not match:
+        raise ValueError(f"'{value}' is not an amount of memory, such as 512m or 2g")
+    return int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " "))
+
+
+def parse_seconds(text: str) -> float:
+    """Unlike a pipeline's durations, this needs no pydantic, which the sweeper would keep in memory all day."""
+    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhd])", text.strip())):
+        raise ValueError(f"'{text}' is not a duration, such as 90s, 5m or 2h")
+    return float(match[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400}[match[2]]
+
+
+def size_setting(workspace: Workspace, name: str, default: str = "0") -> int:
+    try:
+        return parse_size(workspace.setting(name, default))
+    except ValueError as error:
+        raise ConfigError(f"{name}: {error}.") from None
+
+
+def format_size(size: float) -> str:
+    power = next((power for power in range(4) if size < 1024 ** (power + 1)), 4)
+    amount = size / 1024**power
+    return f"{round(amount, 1 if amount < 100 else 0):g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
