@@ -1,4 +1,4 @@
-"""Each test runs on DuckDB and on Spark."""
+"""Each test that tells a `story` runs on DuckDB and on Spark."""
 
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -133,3 +133,36 @@ def test_a_key_that_the_result_lacks_is_named(story):
     story.declare(PAIR, write="upsert", key=["ids"])
     with pytest.raises(ConfigError, match="Did you mean `id`"):
         story.load((1, "a"))
+
+
+def test_a_pivot_takes_its_columns_from_the_data(project):
+    sql = "PIVOT (FROM (VALUES ('a', 'Sul', 1), ('a', 'Norte', 2)) t(item, area, n)) ON area USING sum(n);"
+    project.pipeline("p", {"gold": {"t": {"sql": sql}}})
+    project.run("p")
+    assert project.sql("FROM gold.t") == [{"item": "a", "norte": 2, "sul": 1}]
+
+
+def run_table(project, sql, **keys):
+    project.pipeline("p", {"silver": {"t": {"sql": sql, **keys}}})
+    project.run("p")
+    return project.rows("FROM silver.t ORDER BY ALL")
+
+
+def test_an_upsert_does_not_make_copies_of_a_key_that_was_stored_twice(project):
+    run_table(project, "SELECT 1 AS id, range AS day FROM range(2)", write="upsert", key=["id", "day"])
+    with pytest.raises(DataError, match=r"several rows for 1 value.*pilake rebuild silver\.t"):
+        run_table(project, "SELECT 1 AS id, 5 AS day", write="upsert", key="id")
+
+
+def test_a_column_may_be_called_file_index(project):
+    run_table(project, "SELECT 1 AS id, 7 AS file_index", write="upsert", key="id")
+    assert run_table(project, "SELECT 1 AS id, 8 AS file_index", write="upsert", key="id") == [(1, 8)]
+
+
+def test_another_write_mode_does_not_destroy_a_history_table(project):
+    run_table(project, "SELECT 1 AS id, 'a' AS v", write="history", key="id")
+    for keys in ({"write": "upsert", "key": "id"}, {"write": "append"}, {}):
+        with pytest.raises(ConfigError, match="would destroy its versions"):
+            run_table(project, "SELECT 1 AS id, 'b' AS v", **keys)
+    project.run("p", rebuild=True)
+    assert run_table(project, "SELECT 1 AS id, 'c' AS v") == [(1, "c")]

@@ -1,6 +1,6 @@
 """The write modes overwrite, append and upsert, and the order in which a result is checked and written."""
 
-from pilake.errors import DataError
+from pilake.errors import ConfigError, DataError
 from pilake.lake.commits import Change
 from pilake.lake.quoting import listed
 from pilake.lake.types import widened
@@ -12,7 +12,12 @@ from pilake.transform.target import Outcome, Target, differs, same
 
 def prepare(target: Target, sql: str) -> Outcome:
     """Check a result and write its data files. Nothing is committed."""
-    spec, report = target.spec, target.report
+    spec, report, stored = target.spec, target.report, target.stored()
+    if stored and stored.state.history and spec.write != "history":
+        raise ConfigError(
+            f"{target.table} is a history table, and `write: {spec.write}` would destroy its versions.",
+            f"Put `write: history` back, or start the table again with `pilake rebuild {target.table}`.",
+        )
     streams = spec.write in ("overwrite", "append") and all(check.row_count for check in spec.checks)
     if spec.write in ("upsert", "history"):
         target.session.run("SET preserve_insertion_order = false")
@@ -64,6 +69,12 @@ def _upsert(target: Target, rows: str) -> Outcome:
         f"SELECT s.*, {listed(unmentioned, 't')} FROM _load s LEFT JOIN ({present}) t ON {same('s', 't', key)} "
         f"WHERE {differs('s', 't', incoming.names)}",
     )
+    if repeated := target.repeated("_changed", key):
+        raise DataError(
+            f"{target.table} already holds several rows for {repeated} value(s) of the key ({', '.join(key)}), so "
+            "nothing was written.",
+            f"If `key` or `write` has changed, put it back or run `pilake rebuild {target.table}`.",
+        )
     if not target.report.written and schema.equals(stored.schema):
         return Outcome()
     return Outcome(target.replacing(schema, "_changed", key, "FROM _changed"))

@@ -1,5 +1,7 @@
 """Gives an engine's result the column names and types that the lake stores."""
 
+import duckdb
+
 from pilake.lake.quoting import identifier
 from pilake.lake.session import Session
 from pilake.transform.target import stored_column
@@ -15,7 +17,7 @@ _CASTS = {
 
 def define_result(session: Session, sql: str, *, once: bool) -> None:
     """Make `_result`. Unless it will be read only `once`, the query runs now and its rows are kept."""
-    session.define("_query", sql)
+    _define_query(session, sql)
     relation = session.connection.sql("FROM _query")
     names: list[str] = []
     columns = []
@@ -26,3 +28,13 @@ def define_result(session: Session, sql: str, *, once: bool) -> None:
         value = f"CAST({identifier(name)} AS {cast})" if cast else identifier(name)
         columns.append(f"{value} AS {identifier(names[-1])}")
     (session.define if once else session.keep)("_result", f"SELECT {', '.join(columns)} FROM _query")
+
+
+def _define_query(session: Session, sql: str) -> None:
+    try:
+        session.define("_query", sql)
+    except duckdb.ParserException as error:
+        if "cannot be used in views" not in str(error):  # a PIVOT, whose columns come from the data
+            raise
+        session.run(f"CREATE OR REPLACE TEMP TABLE _pivoted AS {sql}")
+        session.define("_query", "FROM _pivoted")

@@ -114,7 +114,8 @@ def _define_load(target: Target, given: list[str], key: list[str], as_of: str | 
             )
         target.refuse_nulls("_typed", [as_of], "as_of")
         columns += f", CAST({identifier(as_of)} AS TIMESTAMPTZ) AS _at"
-    session.define("_load", f"SELECT {columns} FROM _typed")
+    with session.explained(f"`deleted_when` of {target.table}"):
+        session.define("_load", f"SELECT {columns} FROM _typed")
     identity = [*key, "_at"] if as_of else key
     if target.repeated("_load", identity):
         session.keep("_distinct", "SELECT DISTINCT * FROM _load")

@@ -86,7 +86,7 @@ def _describe(error: Exception, job: Path) -> str:
     place = f"{Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else job.name
     kind, text = type(error).__name__, str(error)
     if isinstance(error, JobError) or kind in _ABOUT_THE_CODE or (kind == "TypeError" and "transform()" in text):
-        return f"{place}: {kind}: {text.splitlines()[0]}"
+        return ": ".join([place, kind, *text.splitlines()[:1]])
     causes = re.findall(r"\[[A-Z][A-Z_.]+\]|\b[\w.]*[A-Z]\w+(?:Exception|Error)\b", text)
     return (
         f"{place}: {' '.join(list(dict.fromkeys([kind, *causes]))[:6])} (the message is not shown: it may hold data)."

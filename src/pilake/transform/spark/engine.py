@@ -67,8 +67,8 @@ def _defines_transform(job: Path) -> bool:
     except SyntaxError as error:
         raise ConfigError(f"spark_jobs/{job.name}:{error.lineno}: {error.msg}.", "Correct the job.") from None
     names = {node.name for node in module.body if isinstance(node, ast.FunctionDef)}
-    reads_paths = any(isinstance(node, ast.Constant) and node.value == "target_path" for node in ast.walk(module))
-    return "transform" in names and not reads_paths
+    constants = {node.value for node in ast.walk(module) if isinstance(node, ast.Constant)}
+    return "transform" in names and not constants & {"target_path", "TARGET_PATH"}
 
 
 def _spark_uri(target: Target, key: str) -> str:
