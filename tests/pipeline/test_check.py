@@ -91,6 +91,14 @@ def test_every_mistake_is_reported_at_once_with_its_line_and_a_suggestion(projec
         ("silver:\n  x: {sql: SELECT 1, checks: [{condition: a >}]}\n", "A condition of silver.x"),
         (SOURCE + "silver:\n  x: {sql: FROM orders}\n", "Did you mean `bronze.orders`"),
         (SOURCE + "silver:\n  x: {sql: FROM bronze.orders, incremental: true}\n", "would lose earlier rows"),
+        ("timeout: 99999999999d\n", "at most 36500 days"),
+        ("silver: {}\n---\ngold: {}\n", "a.yml:2: A file is one pipeline"),
+        ("silver:\n  x: {sql: SELECT a, b}\n", "quote a value that holds a comma"),
+        ("silver:\n  x: {sql: SELECT 1, checks: {not_null: a}}\n", "checks must be a list"),
+        ("silver:\n  x: {sql: SELECT 1, checks: [{condition: ''}]}\n", "condition is empty"),
+        ("silver:\n  x: {sql: SELECT 1, checks: [{row_count: {min: 2, max: 1}}]}\n", "min is over its max"),
+        ("silver:\n  x: {sql: SELECT 1, write: history, key: a, max_deletes: 20}\n", "such as 20%"),
+        ("bronze:\n  n: {source: nfe, path: a}\nsilver:\n  x: {sql: FROM bronze.n}\n", "gives bronze.n_invoices, "),
         ("a: " + "[" * 100_000, "nested more than 50"),
         ("a: &a [*a]\n", "Aliases expand"),
         ("#" * (3 << 20), "over the limit"),
@@ -128,6 +136,7 @@ def test_pipelines_that_would_start_each_other_for_ever_are_refused(project):
 
 def test_steps_are_ordered_by_what_they_read_and_a_broken_file_stops_no_other(project):
     project.pipeline("bad", "silver: [")
+    (project.root / "dags/pipelines/link.yml").symlink_to("gone")
     project.pipeline(
         "good",
         """
@@ -143,6 +152,8 @@ def test_steps_are_ordered_by_what_they_read_and_a_broken_file_stops_no_other(pr
     assert [step.table for step in plan.ordered("good")] == ["bronze.orders", "silver.a", "silver.b", "gold.top"]
     with pytest.raises(ConfigError, match=r"bad\.yml"):
         plan.ordered("bad")
+    with pytest.raises(ConfigError, match=r"link\.yml:1: The file cannot be read"):
+        plan.ordered("link")
     with pytest.raises(ConfigError, match="Did you mean `good`"):
         plan.ordered("godo")
 

@@ -6,6 +6,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
+CONNECTION_FIELD = r"\$\{(host|port|login|password|schema)\}"
+IMAGE = r"^[A-Za-z0-9][\w./:@-]*$"
+_LONGEST = timedelta(days=36_500)
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _DURATION = r"(\d+(?:\.\d+)?) ?(s|sec|seconds?|m|min|minutes?|h|hours?|d|days?|w|weeks?)"
 
@@ -16,7 +19,15 @@ def parse_duration(value: Any) -> timedelta:
     match = re.fullmatch(_DURATION, str(value).strip())
     if not match:
         raise ValueError("write a duration with its unit, such as 90s, 15m, 2h or 30d")
-    return timedelta(seconds=float(match[1]) * _SECONDS[match[2][0]])
+    seconds = float(match[1]) * _SECONDS[match[2][0]]
+    if seconds > _LONGEST.total_seconds():
+        raise ValueError(f"a duration is at most {_LONGEST.days} days")
+    return timedelta(seconds=seconds)
+
+
+def with_fields(text: str, connection: object) -> str:
+    """The text with a connection's fields in place of ${host} and the like."""
+    return re.sub(CONNECTION_FIELD, lambda match: str(getattr(connection, match[1]) or ""), text)
 
 
 def _name(value: str) -> str:
@@ -25,7 +36,7 @@ def _name(value: str) -> str:
     return value
 
 
-def _listed(value: Any) -> Any:
+def as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
@@ -33,7 +44,7 @@ Name = Annotated[str, AfterValidator(_name)]
 Duration = Annotated[
     timedelta, BeforeValidator(parse_duration), WithJsonSchema({"type": "string", "pattern": f"^{_DURATION}$"})
 ]
-Names = Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
+Names = Annotated[list[str], BeforeValidator(as_list, json_schema_input_type=str | list[str])]
 Mode = Literal["overwrite", "append", "incremental"]
 
 

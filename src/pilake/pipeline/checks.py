@@ -31,6 +31,10 @@ class Check(Spec):
     def _one_kind(self) -> Self:
         if sum(getattr(self, kind) is not None for kind in _KINDS) != 1:
             raise ValueError(f"a check has exactly one of {', '.join(_KINDS)}")
+        if self.condition is not None and not self.condition.strip():
+            raise ValueError("the condition is empty: write one such as total > 0")
+        if self.row_count and self.row_count.max is not None and self.row_count.min > self.row_count.max:
+            raise ValueError("row_count's min is over its max")
         if self.references is not None and not re.fullmatch(r"\w+\.\w+\.\w+", self.references):
             raise ValueError("write references as LAYER.TABLE.COLUMN, such as silver.sellers.id")
         if (self.references is None) != (self.column is None):

@@ -1,5 +1,6 @@
 """The keys of a silver or gold table."""
 
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -11,7 +12,12 @@ _HISTORY_KEYS = ("track", "ignore", "deletes", "as_of", "deleted_when", "max_del
 
 
 def _share(value: Any) -> Any:
-    return float(value.strip()[:-1]) / 100 if isinstance(value, str) and value.strip().endswith("%") else value
+    text = str(value).strip()
+    with suppress(ValueError):
+        share = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+        if 0 <= share <= 1:
+            return share
+    raise ValueError("write a share from 0% to 100%, such as 20%")
 
 
 class SparkSettings(Spec):

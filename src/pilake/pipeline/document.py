@@ -62,6 +62,8 @@ def read_document(path: Path) -> Document:
             document.data = loader.construct_document(root)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
+        if error.problem == "but found another document":
+            raise UnreadableError(line + 1, "A file is one pipeline. Remove this `---`, or split the file.") from None
         invalid = f"This is not valid YAML: {error.problem}. {_advice(text, line)}"
         raise UnreadableError(line + 1, _TOO_DEEP if "nesting depth" in invalid else invalid) from None
     except (yaml.YAMLError, ValueError) as error:

@@ -39,6 +39,9 @@ def read_pipeline(path: Path, root: Path) -> PipelineFile:
     except UnreadableError as error:
         file.problems.append(Problem(file.path, error.line, str(error), file.name))
         return file
+    except OSError as error:
+        file.complain((), f"The file cannot be read: {error.strerror}.")
+        return file
     for line, key in file.document.repeats:
         file.problems.append(Problem(file.path, line, f"`{key}` is given twice. Remove or rename one.", file.name))
     data = file.document.data
@@ -125,9 +128,10 @@ def _explain(model: type[BaseModel], where: Location, detail: ErrorDetails) -> s
     path = ".".join(map(str, where))
     if detail["type"] == "extra_forbidden":
         keys = _keys_at(model, detail["loc"][:-1])
-        return f"Unknown key `{where[-1]}`. " + suggestion(
-            str(where[-1]), keys, f"The keys here are {', '.join(keys)}."
-        )
+        advice = f"The keys here are {', '.join(keys)}."
+        if detail["input"] is None:  # as when the rest of {sql: SELECT a, b} is taken for a key
+            advice = f"Between braces, quote a value that holds a comma. {advice}"
+        return f"Unknown key `{where[-1]}`. {suggestion(str(where[-1]), keys, advice)}"
     if detail["type"] == "missing":
         return f"{'.'.join(map(str, where[:-1]))} needs `{where[-1]}`."
     if detail["type"] == "literal_error":
@@ -135,6 +139,8 @@ def _explain(model: type[BaseModel], where: Location, detail: ErrorDetails) -> s
         return f"{path} must be one of {', '.join(choices)}. {suggestion(str(detail['input']), choices)}"
     if detail["type"] == "model_type":
         return f"{path} must be a block of keys and values."
+    if detail["type"] == "list_type":
+        return f"{path} must be a list: start each item with `- `, or put the items between [ and ]."
     return f"{path}: {detail['msg'].removeprefix('Value error, ').rstrip('.')}."
 
 

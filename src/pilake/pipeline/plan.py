@@ -1,15 +1,13 @@
 """Every pipeline of a workspace as ordered steps, with the mistakes that span tables and files."""
 
-import importlib
-import pkgutil
 from dataclasses import dataclass, field
-from graphlib import CycleError, TopologicalSorter
+from graphlib import TopologicalSorter
 
 from pilake.errors import ConfigError
-from pilake.pipeline import rules
 from pilake.pipeline.files import PipelineFile, read_pipeline
 from pilake.pipeline.model import Pipeline
 from pilake.pipeline.problems import Problem, suggestion
+from pilake.pipeline.rules import order, privacy, serving, stacks
 from pilake.pipeline.steps import Step, make_steps, stored_name
 from pilake.workspace import Workspace
 
@@ -42,8 +40,8 @@ class Plan:
         """A pipeline's steps, each after those that it reads."""
         self.pipeline(pipeline)
         own = {table: step for table, step in self.steps.items() if step.pipeline == pipeline}
-        order = TopologicalSorter({table: [up for up in step.upstream if up in own] for table, step in own.items()})
-        return [own[table] for table in order.static_order()]
+        reads = {table: [up for up in step.upstream if up in own] for table, step in own.items()}
+        return [own[table] for table in TopologicalSorter(reads).static_order()]
 
     def step(self, table: str) -> Step:
         """The step that writes a table, from a pipeline that can run."""
@@ -69,11 +67,10 @@ def load_plan(workspace: Workspace) -> Plan:
             _add_file(plan, read_pipeline(path, workspace.root), workspace)
     for step in plan.steps.values():
         _link(plan, step)
-        _check_incremental_joins(plan, step)
-    _check_cycles(plan)
-    _check_trigger_loops(plan)
-    for module in pkgutil.iter_modules(rules.__path__):
-        importlib.import_module(f"{rules.__name__}.{module.name}").check(plan, workspace)
+    order.check(plan)
+    privacy.check(plan, workspace)
+    serving.check(plan)
+    stacks.check(plan, workspace)
     return plan
 
 
@@ -100,10 +97,7 @@ def _link(plan: Plan, step: Step) -> None:
         layer = table.partition(".")[0]
         if table not in plan.owners:
             if not _declared_with_mistakes(plan, table):
-                same_name = [owned for owned in plan.owners if owned.partition(".")[2] == table.rpartition(".")[2]]
-                others = [owned for owned in same_name or plan.owners if owned != step.table]
-                advice = f"Did you mean `{others[0]}`?" if same_name and others else suggestion(table, others)
-                step.complain_of_input(name, f"No pipeline writes {name}. {advice or 'Declare it in a pipeline file.'}")
+                step.complain_of_input(name, f"No pipeline writes {name}. {_meant(plan, step, table)}")
         elif layer not in _MAY_READ[step.layer]:
             advice = "Read it through a silver table." if layer == "bronze" else f"Move {step.table} to gold."
             step.complain_of_input(name, f"{step.table} reads {name}, but {step.layer} may not read {layer}. {advice}")
@@ -112,47 +106,15 @@ def _link(plan: Plan, step: Step) -> None:
     step.upstream = tuple(dict.fromkeys(upstream))
 
 
+def _meant(plan: Plan, step: Step, table: str) -> str:
+    if table in plan.steps:
+        return f"That source gives {', '.join(plan.steps[table].outputs)}."
+    others = [owned for owned in plan.owners if owned != step.table]
+    if same_name := [owned for owned in others if owned.partition(".")[2] == table.rpartition(".")[2]]:
+        return f"Did you mean `{same_name[0]}`?"
+    return suggestion(table, others, "Declare it in a pipeline file.")
+
+
 def _declared_with_mistakes(plan: Plan, table: str) -> bool:
     declared = {name for file in plan.files.values() for name in file.invalid}
     return table in declared or table.rpartition("_")[0] in declared
-
-
-def _check_incremental_joins(plan: Plan, step: Step) -> None:
-    """New orders joined to only the new sellers would silently lose rows."""
-    for group in step.joined if step.incremental else []:
-        sources = {plan.owners[table].table for table in map(stored_name, group) if table in plan.owners}
-        if len(sources) > 1:
-            step.complain(
-                f"{step.table} combines {' and '.join(sorted(sources))}. Reading only the new rows of each would lose "
-                f"matches. Name the table that drives it, as in `incremental: [{group[0]}]`; the others are "
-                "read whole.",
-                "incremental",
-            )
-
-
-def _cycles(graph: dict[str, set[str]]) -> list[list[str]]:
-    found = []
-    while True:
-        try:
-            TopologicalSorter(graph).prepare()
-        except CycleError as error:
-            cycle = error.args[1]
-            found.append(cycle)
-            graph[cycle[1]].discard(cycle[0])
-        else:
-            return found
-
-
-def _check_cycles(plan: Plan) -> None:
-    for cycle in _cycles({table: set(step.upstream) for table, step in plan.steps.items()}):
-        for step in {plan.steps[table].pipeline: plan.steps[table] for table in cycle}.values():
-            step.complain(f"Tables form a cycle: {' -> '.join(cycle)}. Remove one of these reads.")
-
-
-def _check_trigger_loops(plan: Plan) -> None:
-    unscheduled = [name for name, file in plan.files.items() if not (file.pipeline.schedule or plan.errors(name))]
-    for cycle in _cycles({name: {plan.owners[t].pipeline for t in plan.outside_inputs(name)} for name in unscheduled}):
-        for name in set(cycle):
-            plan.files[name].complain(
-                (), f"Pipelines would start each other for ever: {' -> '.join(cycle)}. Give one of them a schedule."
-            )

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from pilake.pipeline.base import Name, Names, Spec
+from pilake.pipeline.base import Name, Names, Spec, as_list
 from pilake.pipeline.schedules import Schedule
 
 TIERS = ("staging", "business", "application")
@@ -15,10 +15,6 @@ def _address(value: str) -> str:
     if not re.fullmatch(r"[^\s@,;<>\"]+@[^\s@,;<>\"]+", value):
         raise ValueError("write each address by itself, as in [ana@example.org, bia@example.org]")
     return value
-
-
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
 
 
 def _bare_sql(value: Any) -> Any:
@@ -69,7 +65,7 @@ class MailedReport(Spec):
     schedule: Schedule = Field(default=None, description="In the pipeline's time zone. Left out: by hand.")
     to: Annotated[
         list[Annotated[str, AfterValidator(_address)]],
-        BeforeValidator(_listed, json_schema_input_type=str | list[str]),
+        BeforeValidator(as_list, json_schema_input_type=str | list[str]),
         Field(min_length=1),
     ]
     subject: str | None = None

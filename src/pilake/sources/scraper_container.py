@@ -12,7 +12,8 @@ from docker.errors import APIError, DockerException
 from pilake.connections import Connection
 from pilake.containers import GUEST_OF, Image, docker_errors, local_docker, provide_image
 from pilake.errors import PilakeError, TransientError
-from pilake.pipeline.sources.scraper import CONNECTION_FIELD, VARIABLES, ScraperSource
+from pilake.pipeline.base import with_fields
+from pilake.pipeline.sources.scraper import VARIABLES, ScraperSource
 from pilake.workspace import Workspace
 
 log = logging.getLogger("pilake")
@@ -85,8 +86,7 @@ class Scraper:
         found = self._workspace.connection(self._spec.connection) if self._spec.connection else None
 
         def text(value: object) -> str:
-            written = str(value).lower() if isinstance(value, bool) else str(value)
-            return re.sub(CONNECTION_FIELD, lambda match: str(getattr(found, match[1]) or ""), written)
+            return with_fields(str(value).lower() if isinstance(value, bool) else str(value), found)
 
         return {name: text(value) for name, value in self._spec.env.items()}, found.password if found else ""
 

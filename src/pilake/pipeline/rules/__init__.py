@@ -1,1 +1,1 @@
-"""Rules of one capability each. Every module here defines `check(plan, workspace)`, which `load_plan` calls."""
+"""Rules that span tables and files. `load_plan` calls the `check` of each module."""

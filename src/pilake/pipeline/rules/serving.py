@@ -1,7 +1,6 @@
 """Views, charts and reports read only what is served, and each name has one owner."""
 
 from collections.abc import Iterator
-from graphlib import CycleError, TopologicalSorter
 from typing import TYPE_CHECKING
 
 from sqlglot import exp
@@ -11,9 +10,9 @@ from pilake.pipeline.files import PipelineFile
 from pilake.pipeline.problems import suggestion
 from pilake.pipeline.purposes import is_served
 from pilake.pipeline.references import BadSqlError, parse_query, references
+from pilake.pipeline.rules.order import cycles
 from pilake.pipeline.served import staging_name
 from pilake.pipeline.serving import TIERS, Chart
-from pilake.workspace import Workspace
 
 if TYPE_CHECKING:
     from pilake.pipeline.plan import Plan
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
 _ROW_MAKERS = (exp.GenerateSeries, exp.Unnest, exp.Explode)
 
 
-def check(plan: "Plan", workspace: Workspace) -> None:
+def check(plan: "Plan") -> None:
     owners = _owners(plan)
     if not owners:
         return
@@ -34,9 +33,13 @@ def check(plan: "Plan", workspace: Workspace) -> None:
         reads[name] = _check_query(plan, file, (*at, "sql"), name, sql, readable)
         if name.startswith("business.") and (upper := [n for n in reads[name] if n.startswith("application.")]):
             file.complain(at, f"{name} reads {upper[0]}, a later tier. Move {name} under `application`.")
-    _check_cycles(reads, views)
+    for cycle in cycles(reads):
+        for file, at in (views[name] for name in set(cycle)):
+            file.complain(at, f"Views form a cycle: {' -> '.join(cycle)}. Remove one of these reads.")
+    _check_dashboards_and_reports(plan, [str(at[1]) for at in owners if at[0] == "dashboards"], readable)
 
-    dashboards = [str(at[1]) for at in owners if at[0] == "dashboards"]
+
+def _check_dashboards_and_reports(plan: "Plan", dashboards: list[str], readable: set[str]) -> None:
     for file in plan.files.values():
         for name, dashboard in file.pipeline.dashboards.items():
             for position, chart in enumerate(dashboard.charts):
@@ -94,19 +97,6 @@ def _why_not(plan: "Plan", name: str, readable: set[str]) -> str:
         return ""  # its own mistake is reported
     near = next((known for known in sorted(readable) if known.partition(".")[2] == name), name)
     return f"which does not exist. {suggestion(near, readable, 'The views of tables are staging.LAYER_NAME.')}"
-
-
-def _check_cycles(reads: dict[str, list[str]], views: dict[str, tuple[PipelineFile, Location]]) -> None:
-    while True:
-        try:
-            TopologicalSorter(reads).prepare()
-        except CycleError as error:
-            for name in set(error.args[1]):
-                file, at = views[name]
-                file.complain(at, f"Views form a cycle: {' -> '.join(error.args[1])}. Remove one of these reads.")
-                reads[name] = []
-        else:
-            return
 
 
 def _check_chart(plan: "Plan", file: PipelineFile, at: Location, chart: Chart, readable: set[str]) -> None:

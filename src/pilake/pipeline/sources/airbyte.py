@@ -6,11 +6,10 @@ from uuid import UUID
 
 from pydantic import Field, model_validator
 
-from pilake.pipeline.base import BronzeSpec, Names
+from pilake.pipeline.base import CONNECTION_FIELD, IMAGE, BronzeSpec, Names
 
 STACK = "airbyte"
 PACKAGE = r"([A-Za-z0-9][A-Za-z0-9._-]{0,99})(?:==[A-Za-z0-9.+!]{1,40})?"
-CONNECTION_FIELD = r"\$\{(host|port|login|password|schema)\}"
 
 
 class AirbyteSource(BronzeSpec):
@@ -25,7 +24,7 @@ class AirbyteSource(BronzeSpec):
         description="A PyPI package, as in airbyte-source-faker==7.2.1. With `server`: a source type or definition id.",
     )
     command: Names = Field(default=[], description="A connector that is already installed: its program and arguments.")
-    image: str | None = Field(default=None, pattern=r"^[A-Za-z0-9][\w./:@-]*$", description="A connector's image.")
+    image: str | None = Field(default=None, pattern=IMAGE, description="A connector's image.")
     network: str | None = Field(default=None, description="The Docker network that `image` joins.")
     config: dict[str, Any] = Field(default={}, description="The connector's settings, without secrets.")
     connection: str | None = Field(

@@ -5,12 +5,11 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from pilake.pipeline.base import BronzeSpec
+from pilake.pipeline.base import CONNECTION_FIELD, IMAGE, BronzeSpec
 
 STACK = "ingestion"
 STAGING = "the ingestion stack"  # the id of the connection through which the runner says where staging is
 VARIABLES = ("MONGODB_HOST", "MONGODB_PORT", "MONGODB_DB", "MONGODB_COLLECTION")
-CONNECTION_FIELD = r"\$\{(host|port|login|password|schema)\}"
 
 
 class ScraperSource(BronzeSpec):
@@ -18,7 +17,7 @@ class ScraperSource(BronzeSpec):
 
     source: Literal["scraper"]
     mode: Literal["append", "overwrite"] = "append"
-    image: str | None = Field(default=None, pattern=r"^[A-Za-z0-9][\w./:@-]*$", description="A ready image.")
+    image: str | None = Field(default=None, pattern=IMAGE, description="A ready image.")
     build: str | None = Field(default=None, min_length=1, description="A folder with a Dockerfile.")
     command: str | list[str] | None = Field(default=None, description="Replaces the image's command.")
     env: dict[str, str | int | float | bool] = Field(default={}, description="More variables for the scraper.")

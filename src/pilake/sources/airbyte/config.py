@@ -12,7 +12,7 @@ from typing import Any
 from urllib.parse import quote, quote_plus
 
 from pilake.connections import Connection
-from pilake.pipeline.sources.airbyte import CONNECTION_FIELD
+from pilake.pipeline.base import with_fields
 
 _SECRET_KEY = re.compile(r"secret|passw|token|key|credential|auth", re.IGNORECASE)
 _LONG_ENOUGH = 6  # hiding `true` or `5432` everywhere would garble messages and protect nothing
@@ -81,9 +81,7 @@ def _filled(value: Any, connection: Connection) -> Any:
         return [_filled(item, connection) for item in value]
     if value == "${port}":
         return connection.port
-    if isinstance(value, str):
-        return re.sub(CONNECTION_FIELD, lambda match: str(getattr(connection, match[1]) or ""), value)
-    return value
+    return with_fields(value, connection) if isinstance(value, str) else value
 
 
 def _merged(base: dict[str, Any], extra: dict[str, Any]) -> dict[str, Any]:
