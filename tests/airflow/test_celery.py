@@ -85,7 +85,7 @@ def write_pipelines(project):
             "bronze": {"down": {"source": "sql", "connection": "down", "table": "t"}},
             "silver": {
                 "bad": {"sql": "SELECT 0 AS n", "checks": [{"name": "positive", "condition": "n > 0"}]},
-                "slow": {"sql": "SELECT count(*) FROM range(1000000000000) WHERE range % 7 = 9", "timeout": "5s"},
+                "slow": {"sql": "SELECT count(*) FROM range(1000000000000) WHERE hash(range) = 9", "timeout": "5s"},
             },
         },
     )
