@@ -303,6 +303,12 @@ def test_a_missing_driver_gives_the_install_command(kind, driver, monkeypatch):
         pass
 
 
+def test_an_address_written_for_sqlalchemy_is_taken_for_postgres():
+    connection = parse_connection("erp", f"postgresql+psycopg2://me:pw@127.0.0.1:{free_port()}/erp")
+    with pytest.raises(TransientError, match="PostgreSQL"), open_database(connection):
+        pass
+
+
 @on(*SQL)
 def test_stream_binds_parameters(origin):
     origin.create()

@@ -16,6 +16,15 @@ from pilake.sources.jsontext import PLAIN, as_text, plain, to_json
 # Room for rates as well as money, while the product of two such columns still has 20 digits before the point.
 DEFAULT_SCALE = 9
 
+_NAMED = {
+    "text": pa.string(),
+    "integer": pa.int64(),
+    "decimal": pa.decimal128(38, DEFAULT_SCALE),
+    "float": pa.float64(),
+    "boolean": pa.bool_(),
+    "date": pa.date32(),
+    "timestamp": TIMESTAMP,
+}
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6}0*)?)?(Z|[+-]\d\d(:?\d\d)?)?)?")
 _MISFIT = (ValueError, TypeError, ArithmeticError, pa.ArrowException)
@@ -23,20 +32,11 @@ _MISFIT = (ValueError, TypeError, ArithmeticError, pa.ArrowException)
 
 def declared_types(columns: dict[str, str]) -> dict[str, pa.DataType]:
     """The types that `columns:` names in a pipeline file."""
-    named = {
-        "text": pa.string(),
-        "integer": pa.int64(),
-        "decimal": pa.decimal128(38, DEFAULT_SCALE),
-        "float": pa.float64(),
-        "boolean": pa.bool_(),
-        "date": pa.date32(),
-        "timestamp": TIMESTAMP,
-    }
-    return {
-        name: named[kind] if kind in named else pa.decimal128(*map(int, re.findall(r"\d+", kind)))
-        for name, kind in columns.items()
-        if kind != "auto"
-    }
+    return {name: named_type(kind) for name, kind in columns.items() if kind != "auto"}
+
+
+def named_type(name: str) -> pa.DataType:
+    return _NAMED.get(name) or pa.decimal128(*map(int, re.findall(r"\d+", name)))
 
 
 def made_plain(values: list[Any]) -> tuple[list[Any], set[type]]:

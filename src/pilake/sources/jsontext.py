@@ -14,6 +14,9 @@ from pilake.errors import DataError
 
 MAX_NESTING = 200
 PLAIN = (str, int, float, bool, Decimal, bytes, dict, list, type(None))
+# The keys under which APIs and exports usually put their list of records.
+ENVELOPES = {"data", "dados", "items", "itens", "results", "result", "resultados", "records", "registros", "rows"}
+ENVELOPES |= {"value", "values", "features", "content", "docs", "hits", "response", "lista", "list"}
 
 
 def parse_json(text: bytes | str) -> Any:

@@ -1,7 +1,6 @@
 """A type and conventions for each column: from the settings, else from earlier loads, else from the evidence."""
 
 import difflib
-import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -14,18 +13,11 @@ from pilake.lake.types import TIMESTAMP
 from pilake.sources.file.dates import DAY_FIRST, MONTH_FIRST, PIVOT
 from pilake.sources.file.evidence import Evidence, gather, names_a_code, names_a_date, names_money
 from pilake.sources.file.reading import Reading
+from pilake.sources.fitting import named_type
 
 T = TypeVar("T")
 TEXT = pa.string()
 _MARKS, _ORDERS = (".", ","), (DAY_FIRST, MONTH_FIRST)
-_NAMED = {
-    "text": TEXT,
-    "integer": pa.int64(),
-    "float": pa.float64(),
-    "boolean": pa.bool_(),
-    "date": pa.date32(),
-    "timestamp": TIMESTAMP,
-}
 _REBUILD = "If the table exists, run `pilake rebuild` on it afterwards."
 
 
@@ -107,7 +99,7 @@ class _Chooser:
         self, column: Column, declared: str | None, stored: pa.DataType | None, hint: pa.DataType | None
     ) -> pa.DataType:
         evidence = self._evidence[column.name]
-        fixed = _named_type(declared) if declared and declared != "decimal" else stored
+        fixed = named_type(declared) if declared and declared != "decimal" else stored
         if declared == "decimal" and not (stored and pa.types.is_decimal(stored)):
             self._set_mark(column)
             return _number_type(evidence, column.mark, fractional=True) or pa.decimal128(38, 4)
@@ -261,10 +253,6 @@ class _Chooser:
 
 def _outnumbers(many: int, few: int) -> bool:
     return many >= 9 * few or (few == 1 and many >= 4)
-
-
-def _named_type(name: str) -> pa.DataType:
-    return _NAMED.get(name) or pa.decimal128(*map(int, re.findall(r"\d+", name)))
 
 
 def _number_type(evidence: Evidence, mark: str, *, fractional: bool) -> pa.DataType | None:

@@ -11,7 +11,7 @@ from pilake.errors import DataError
 from pilake.sources.base import Reject
 from pilake.sources.file import limits
 from pilake.sources.file.reading import Reading
-from pilake.sources.jsontext import MAX_NESTING, parse_json
+from pilake.sources.jsontext import ENVELOPES, MAX_NESTING, parse_json
 
 # Control characters are let through, because programs do write raw tabs and line breaks in strings.
 # NaN is how Python writes a missing number, and as a float it would make a column of money inexact.
@@ -19,12 +19,10 @@ _DECODER = json.JSONDecoder(
     parse_float=Decimal, parse_constant=lambda word: None if word == "NaN" else float(word), strict=False
 )
 _SKIPPED = re.compile(r"(?:[\s\ufeff\x1e\0]+|//[^\n\r]*[\r\n]|```\w*)*")
-_ENVELOPES = {"data", "dados", "items", "itens", "results", "result", "resultados", "records", "registros", "rows"}
-_ENVELOPES |= {"value", "values", "features", "content", "docs", "hits", "response", "lista", "list"}
 _ABOUT = re.compile(
     r"(?i)count|total|page|pagina|next|prev|limit|offset|meta|links|fields|errors|status|success|version|^ok$"
 )
-_OPENS_ENVELOPE = re.compile(rf'(?i)"({"|".join(sorted(_ENVELOPES))})"\s*:\s*\[\s*\{{')
+_OPENS_ENVELOPE = re.compile(rf'(?i)"({"|".join(sorted(ENVELOPES))})"\s*:\s*\[\s*\{{')
 _SMALL_BYTES = 2 << 20
 
 Sized = tuple[Any, int]  # a record, and the length of its text
@@ -259,7 +257,7 @@ def _unwrapped(value: Any, depth: int = 0) -> tuple[list[str], list[Any] | None]
     if not isinstance(value, dict) or depth > 3 or {"id", "_id"} & {key.lower() for key in value}:
         return [], None
     payload = [key for key in value if not _ABOUT.search(key)]
-    keys = [key for key in value if key.lower() in _ENVELOPES or len(value) == 1 or payload == [key]]
+    keys = [key for key in value if key.lower() in ENVELOPES or len(value) == 1 or payload == [key]]
     found: list[tuple[list[str], list[Any] | None]] = []
     for key in keys:
         path, records = (

@@ -11,14 +11,12 @@ from pilake.errors import ConfigError, DataError, TransientError
 from pilake.lake.summary import Report
 from pilake.pipeline.sources.http import HttpSource, Paging
 from pilake.sources.http.client import Client, Reply, Request, shown, with_params
-from pilake.sources.jsontext import as_text, parse_json, to_json
+from pilake.sources.jsontext import ENVELOPES, as_text, parse_json, to_json
 from pilake.sources.records import at_path
 
 STREAM_BYTES = 16 << 20  # a larger reply is read as a file, unless paging needs to see it whole
 MAX_PAGE_BYTES = 128 << 20
 MAX_EMPTY_PAGES = 1000
-_ENVELOPES = {"data", "dados", "items", "itens", "results", "resultados", "records", "registros", "rows", "value"}
-_ENVELOPES |= {"content", "docs", "hits", "features", "result"}
 _NEXT = re.compile(r"(?i)(@odata\.)?(next_?(page|link|url|cursor)?_?(token|url)?|has_?(more|next)|proxima_?(pagina)?)")
 _ABSENT = object()
 
@@ -185,7 +183,7 @@ class Pager:
         if not isinstance(document, dict) or (self._single and {"id", "_id"} & set(document)):
             return ""
         lists = list(_lists(document))
-        likely = [path for path in lists if path.rpartition(".")[2].lower() in _ENVELOPES] or lists
+        likely = [path for path in lists if path.rpartition(".")[2].lower() in ENVELOPES] or lists
         likely = [path for path in likely if at_path(document, path)] or likely
         if len(likely) > 1 and any(at_path(document, path) for path in likely):
             raise ConfigError(

@@ -23,7 +23,7 @@ __all__ = ["Database", "open_database", "read"]
 def open_database(connection: Connection, root: Path | None = None) -> Iterator[Database]:
     """A session for reading. A SQLite file's relative path starts at `root`."""
     database: Database
-    if connection.type in ("postgres", "postgresql"):
+    if connection.type.partition("+")[0] in ("postgres", "postgresql"):
         from pilake.sources.sql.postgres import Postgres
 
         database = Postgres(connection)

@@ -15,7 +15,7 @@ from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from pilake.connections import Connection
 from pilake.errors import ConfigError, PilakeError, TransientError
-from pilake.sources.sql.database import BATCH_BYTES, Batch, Column, Database, Scan, bound, distinct, statement
+from pilake.sources.sql.database import BATCH_BYTES, Batch, Column, Database, Scan, bound, distinct, select, statement
 
 _FETCH = 32  # rows at a time, since each may hold a large object
 _BYTES_PER_VALUE = 16
@@ -84,8 +84,7 @@ class AlchemyDatabase(Database):
     ) -> Iterator[Batch]:
         values = [self._value(column) for column in scan.columns]
         selected = [*values, f"{position} AS pilake_position"] if position else values
-        sql = f"SELECT {', '.join(selected)} FROM {scan.source}"
-        sql += (f" WHERE {where}" if where else "") + (f" ORDER BY {position}" if position else "")
+        sql = select(selected, scan, where, position)
         if scan.query and not where and values == [column.sql for column in scan.columns]:
             sql = scan.query  # some servers drop a subquery's ORDER BY
         names, preferred, empty = [column.name for column in scan.columns], self._preferred(scan), True

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote
@@ -131,6 +131,11 @@ class Database(ABC):
 def statement(query: str) -> str:
     """A user's query, ready to be put inside another."""
     return _protected(re.sub(r";[\s;]*(--[^\n']*\s*)?\Z", "", query.strip()))
+
+
+def select(expressions: Iterable[str], scan: Scan, where: str, position: str) -> str:
+    sql = f"SELECT {', '.join(expressions)} FROM {scan.source}"
+    return sql + (f" WHERE {where}" if where else "") + (f" ORDER BY {position}" if position else "")
 
 
 def bound(sql: str, params: Mapping[str, Any] | None, render: Callable[[str], str], colon: str = ":") -> str:

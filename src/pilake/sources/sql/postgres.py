@@ -17,7 +17,7 @@ from adbc_driver_manager._reader import AdbcRecordBatchReader  # pyarrow's own r
 from pilake.connections import Connection
 from pilake.errors import ConfigError, DataError, PilakeError, TransientError
 from pilake.sources.fitting import DEFAULT_SCALE, scale_of
-from pilake.sources.sql.database import BATCH_BYTES, Batch, Column, Database, Scan, bound, distinct
+from pilake.sources.sql.database import BATCH_BYTES, Batch, Column, Database, Scan, bound, distinct, select
 
 _TEXT = {"text", "varchar", "bpchar", "name"}
 _INTEGERS = {"int2", "int4", "int8"}
@@ -100,9 +100,8 @@ class Postgres(Database):
         selected = [_selected(column) for column in scan.columns]
         asides = {column.name: aside for column, (_, aside) in zip(scan.columns, selected, strict=True) if aside}
         expressions = [value for value, _ in selected] + list(asides.values()) + ([position] if position else [])
-        listed = ", ".join(f"{expression} AS e{number}" for number, expression in enumerate(expressions))
-        sql = f"SELECT {listed} FROM {scan.source}"
-        sql += (f" WHERE {where}" if where else "") + (f" ORDER BY {position}" if position else "")
+        listed = [f"{expression} AS e{number}" for number, expression in enumerate(expressions)]
+        sql = select(listed, scan, where, position)
         kinds = {name: kind for name, kind in scan.stored.items() if kind == pa.string() or pa.types.is_decimal(kind)}
         kinds |= scan.hints()
         for batch in self._read(sql, params):
