@@ -73,6 +73,9 @@ SAVED = {
     "joined files": "\ufeffnome,n,valor\nAna,1,10.5\n\ufeffnome,n,valor\nBia,2,20.25\n",
     "groups": "Cliente;Compras;\nnome;n;valor\nAna;1;10,5\nBia;2;20,25\n",
     "units": "nome;n;valor\n;un;R$\nAna;1;10,5\nBia;2;20,25\n",
+    "units and dashes": "nome;n;valor\n-;-;R$\nAna;1;10,5\nBia;2;20,25\n",
+    "no units": "nome;n;valor\n;-;-\nAna;1;10,5\nBia;2;20,25\n",
+    "a source for each column": "nome;n;valor\nAna;1;10,5\nBia;2;20,25\nFonte;IBGE;Sisbacen PTAX800\n",
     "ruled": "nome,n,valor\n----,-,-----\nAna,1,10.5\nBia,2,20.25\n\n(2 rows affected)\n",
     "whole lines quoted": '"nome,n,valor"\n"Ana,1,""10,5"""\n"Bia,2,""20,25"""\n',
 }
@@ -116,6 +119,22 @@ def test_odd_headers(content, names, rows):
     assert (result.names, len(result.rows), result.rejects) == (names, rows, [])
 
 
+@pytest.mark.parametrize("content", ["a;b\n-;-\n1;2\n3;4\n", "obs;n\n;-\n;2\nok;3\n", "uf;n\nAC;-\nSP;2\nRJ;3\n"])
+def test_a_first_row_of_dashes_may_be_data(content):
+    assert len(read(content).rows) == 3
+
+
+def test_units_in_a_table_of_dates_and_numbers():
+    assert read("data;chuva\n-;mm\n2024-01-31;1\n2024-02-01;2\n")["chuva"] == [1, 2]
+
+
+def test_names_that_may_be_under_a_row_of_groups_are_kept_and_reported():
+    content = "Cliente;Compras\nnome;valor\nAna;1\nBia;2\n"
+    result = read(content)
+    assert (len(result.rows), "set `header: 2`" in result.warnings) == (3, True)
+    assert read(content, header=2)["valor"] == [1, 2]
+
+
 def test_header_and_columns_settings():
     assert read("a,b\nc,d\n1,2\n", header=2).names == ["c", "d"]
     result = read("x\t7\ny\t8\n", header=False, columns={"Name": "text", "n": "decimal(5,1)"})
@@ -138,6 +157,14 @@ def test_a_total_row_stays_with_a_warning():
 @pytest.mark.parametrize("last", ["Fonte Boa;;", "Maria da Silva Souza;;", "Nota;3;", "Obs: nova;4;5"])
 def test_a_last_row_that_is_nearly_empty_is_not_a_note(last):
     assert len(read(f"nome;a;b\nAna;1;2\nBia;3;4\n{last}\n").rows) == 3
+
+
+def test_rows_after_one_that_reads_as_a_note_are_not_left_out():
+    assert read("id;nome;cidade\n1;Ana;Natal\n2;Bia;Rio\n* 3;;\n4;Caio;\n5;Davi;\n")["nome"][-2:] == ["Caio", "Davi"]
+
+
+def test_a_last_line_that_only_starts_like_a_note_is_reported():
+    assert "from line 4 on" in read("item;n;valor\nMouse;1;2\nCabo;3;4\nNotebook Dell de 15 polegadas\n").warnings
 
 
 def test_what_may_be_data_under_the_table_is_rejected_or_reported():

@@ -17,6 +17,7 @@ NOTE_LINES = 150  # how far from the end the notes may start
 _BATCH_CELLS = 300_000
 _LINE_CELLS = 5  # what a line itself costs in memory
 _BATCH_TEXT = 4 << 20
+_SURELY_NOTE = re.compile(r"((fonte|source|not[ae]|obs)s?|observa\w+)\b|#|```", re.IGNORECASE)
 
 
 def table_parts(parts: Iterable[Line | pa.Table], layout: Layout, reading: Reading) -> Iterator[pa.Table | Reject]:
@@ -93,8 +94,10 @@ class _Body:
             if self._starts_notes(lines[index], after_blank=index > 0 and not any(lines[index - 1].cells)):
                 notes = [line for line in lines[index:] if line.filled()]
                 # What has the look of another table is kept, among the rejects.
-                others = [line for line in notes if _is_tabular(line)]
-                if not re.match(r"(?i)fonte|source|not[ae]|obs|#|```", notes[0].filled()[0]):
+                others = [line for line in notes if _is_tabular(line) and not self._is_credit(line)]
+                if not _SURELY_NOTE.match(notes[0].filled()[0]):
+                    if any(map(self._is_keyed, notes)):
+                        continue
                     self._reading.warn(f"from line {notes[0].number} on, the text was taken for notes and left out.")
                 self._reading.report.count("title and note lines", len(notes) - len(others))
                 self._reading.found["notes"] = f"from line {lines[index].number}"
@@ -124,15 +127,27 @@ class _Body:
         filled = line.filled()
         if self._fault(line) or len(filled) < 2:
             return False
-        if _is_split_note(line):
+        if _is_split_note(line) or self._is_credit(line):
             return False
         return len(filled) > 2 or not self._layout.typed or any(kind_of(cell) != "word" for cell in filled[1:])
+
+    def _is_keyed(self, line: Line) -> bool:
+        """As in `4;Ana;`, which is a row unless it stands in a legend."""
+        typed = [cell for position, cell in enumerate(line.cells) if position in self._layout.typed]
+        return not self._fault(line) and len(line.filled()) > 1 and bool({"number", "date"} & set(map(kind_of, typed)))
+
+    def _is_credit(self, line: Line) -> bool:
+        """As in `Fonte;IBGE;FGV`, with which the Banco Central says where each column of numbers comes from."""
+        label, *rest = line.cells
+        if label.lower() not in ("fonte", "source") or set(map(kind_of, filter(None, rest))) != {"word"}:
+            return False
+        return all(position in self._layout.typed for position, cell in enumerate(rest, 1) if cell)
 
     def _starts_notes(self, line: Line, *, after_blank: bool) -> bool:
         filled = line.filled()
         if not filled:
             return False
-        if _is_split_note(line):
+        if _is_split_note(line) or self._is_credit(line):
             return True
         if NOTE.match(filled[0]) and (self._fault(line) or (len(filled) == 1 and self._width > 1)):
             return True

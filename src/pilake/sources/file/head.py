@@ -85,6 +85,10 @@ class Head:
             headers.append(line)
         return headers
 
+    def could_be_header(self, line: Line) -> bool:
+        """Under a header, such a line may be a row with words for values, or the names under a row of groups."""
+        return self.width > 1 and set(self.kinds(line)) == {"word"} and self._names_columns(line)
+
     def _cells(self, line: Line) -> list[tuple[str, str]]:
         return list(zip(line.cells, self.kinds(line), strict=False))
 

@@ -60,7 +60,7 @@ def _mention_titles(lines: list[Line], reading: Reading, *, sure: bool) -> None:
     if titles:
         reading.report.count("title and note lines", len(titles))
     if any((len(line.filled()) if sure else len(line.cells)) > 1 and not is_label(line) for line in titles):
-        reading.warn(f"lines 1 to {lines[-1].number} were taken for titles. If they are not, set `header`.")
+        reading.warn(f"up to line {lines[-1].number}, the text was taken for titles. If it is not, set `header`.")
 
 
 def _with_header(lines: list[Line], headers: list[Line], head: Head, reading: Reading) -> Layout:
@@ -86,6 +86,8 @@ def _with_header(lines: list[Line], headers: list[Line], head: Head, reading: Re
     elif under and _gives_units(under, head):
         reading.warn(f"line {under.number} was taken for the columns' units, and left out.")
         layout.start += 1
+    elif under and not reading.settings.header and head.could_be_header(under):
+        reading.warn(f"line {under.number} was loaded as a row. If it has the names, set `header: {under.number}`.")
     return layout
 
 
@@ -109,14 +111,17 @@ def _without_header(lines: list[Line], top: Line, head: Head, reading: Reading) 
 
 
 def _gives_units(line: Line, head: Head) -> bool:
-    """As in `;kg;R$`: short words, and only above numbers."""
-    typed, kinds = head.typed_below(line), head.kinds(line)
-    filled = [position for position, cell in enumerate(line.cells) if cell]
-    return (
-        "word" in kinds
-        and len(typed) < head.width
-        and all(typed.get(at) == "number" and kinds[at] != "number" and len(line.cells[at]) <= 12 for at in filled)
-    )
+    """As in `;kg;R$` or `-;kg;-`: short words or dashes above numbers, and no word elsewhere."""
+    numeric = {position for position, kind in head.typed_below(line).items() if kind == "number"}
+
+    def unlabelled(row: Line) -> bool:
+        return all(cell in ("", "-") for position, cell in enumerate(row.cells) if position not in numeric)
+
+    units = [cell for position, cell in enumerate(line.cells) if cell and position in numeric]
+    kinds = set(map(kind_of, units))
+    if len(numeric) == head.width or not unlabelled(line) or "number" in kinds or any(len(unit) > 12 for unit in units):
+        return False
+    return "word" in kinds or (set(units) == {"-"} and not any(map(unlabelled, head.below(line))))
 
 
 def _allow_short_rows(layout: Layout, body: list[Line], reading: Reading) -> None:
