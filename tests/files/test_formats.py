@@ -150,6 +150,17 @@ def test_a_zip_gives_its_data_files():
         read(archive, "data.zip", member="*.json")
 
 
+def test_a_table_of_licences_is_not_taken_for_the_licence():
+    archive = zipped({"a.csv": CSV, "licencas.csv": CSV, "license_plates.csv": CSV, "LICENSE": "MIT"})
+    assert read(archive, "data.zip").rows == ROWS * 3
+
+
+def test_a_member_that_repeats_all_the_others_is_reported():
+    states = {"AC.csv": "a,b\n1,x\n", "AL.csv": "a,b\n2,y\n"}
+    assert "BRASIL.csv seems to repeat" in read(zipped({**states, "BRASIL.csv": CSV}), "data.zip").warnings
+    assert not read(zipped({**states, "AM.csv": "a,b\n3,z\n"}), "data.zip").warnings
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -161,8 +172,9 @@ def test_a_zip_gives_its_data_files():
         (b"<!DOCTYPE html><title>Login</title>", "web page"),
         (b"%PDF-1.7", "format: raw"),
         (bytes(range(256)), "format: raw"),
+        (b"OFXHEADER:100\nDATA:OFXSGML\n", "OFX statement"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_what_is_not_a_table_is_refused_by_name(content, message):
     with pytest.raises(DataError, match=f"data.csv.*{message}"):

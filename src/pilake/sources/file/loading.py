@@ -15,8 +15,9 @@ from pilake.errors import ConfigError, DataError
 from pilake.lake.summary import Report
 from pilake.pipeline.sources.file import FileSource, ReadSettings
 from pilake.sources.base import Blob, Checkpoint, Event, Reject, Replaces, Rows, SourceContext, Unchanged
+from pilake.sources.file.archives import DOCUMENTS
 from pilake.sources.file.choosing import widest
-from pilake.sources.file.formats import DOCUMENTS, read_any
+from pilake.sources.file.formats import read_any
 from pilake.sources.file.reading import Lessons, Reading
 from pilake.sources.locate import Located, locate
 
@@ -71,6 +72,7 @@ class _Load:
             yield from self._read(file)
         if all(file.size == 0 for file in files) and not any(entry["origins"] for entry in self._loaded.values()):
             raise DataError(f"{files[0].name} is empty, so the table was left as it is.", "Fetch or copy it again.")
+        self._mention_copies(files)
         yield from self._finish()
 
     def add(self, files: list[Located]) -> Iterator[Event]:
