@@ -17,6 +17,7 @@ from pilake.errors import ConfigError, DataError, TransientError
 from pilake.lake.layout import UPLOADS
 from pilake.lake.store import open_store
 from pilake.lake.summary import Report
+from pilake.sources.download import public_url
 from pilake.sources.locate import Located, locate
 from tests.files.reading import workbook, zipped
 from tests.support.tools import ROOT
@@ -32,6 +33,14 @@ def load(project, **options):
 
 def ids(project, table="bronze.t"):
     return [row[0] for row in project.rows(f"SELECT id FROM {table} ORDER BY id")]
+
+
+@pytest.mark.parametrize("mode", ["overwrite", "incremental"])
+def test_a_file_that_was_downloaded_twice_is_reported(project, mode):
+    source(project, mode=mode)
+    project.write("data/a.csv", "id\n1\n")
+    project.write("data/a (1).csv", "id\n1\n")
+    assert "has the same content" in load(project).warnings[0]
 
 
 def test_overwrite_stores_nothing_until_a_file_or_a_setting_changes(project):
@@ -214,6 +223,8 @@ def test_files_on_s3(project, minio):
     (file,) = locate(f"{url}/input.csv", project.workspace, project.root)
     store.put("input.csv", b"id\n8\n")
     assert file.changed()
+    with pytest.raises(ConfigError, match=r"no bucket 'absent'.*correct `path`"):
+        locate("s3://absent/in.csv", project.workspace, project.root)
 
 
 @pytest.fixture
@@ -250,6 +261,20 @@ def test_a_file_on_the_web(project, site):
         with pytest.raises(error, match=str(site.status)):
             load(project)
     assert ids(project) == [1]
+
+
+def test_an_address_loses_its_secrets_and_keeps_what_tells_it_from_another():
+    kept = "https://example.org/a.csv?siglaUf=SP&author=7&keyword=x&passageiros=2"
+    assert public_url(kept.replace("//", "//me:pw@") + "&api_key=1&sig=2&pwd=3&chave-api=4&Authorization=5") == kept
+
+
+def test_add_names_nothing_after_a_login_and_takes_no_folder_for_an_address(project, site, monkeypatch):
+    project.write("http_logs/a.csv", "id\n1\n")
+    monkeypatch.chdir(project.root)
+    add_pipeline(project.workspace, site.url.replace("//", "//me:hunter2@"), None, {}, force=False)
+    add_pipeline(project.workspace, "http_logs", None, {}, force=False)
+    assert not list(project.root.glob("dags/pipelines/*hunter2*"))
+    assert "mode: incremental" in (project.root / "dags/pipelines/http_logs.yml").read_text()
 
 
 def test_add_shows_what_it_detected_and_writes_a_pipeline_that_runs(project):

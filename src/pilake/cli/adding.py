@@ -24,7 +24,7 @@ from pilake.sources.base import SourceContext
 from pilake.sources.download import public_url
 from pilake.sources.file.formats import KEEP_RAW
 from pilake.sources.file.preview import Preview, preview
-from pilake.sources.locate import workspace_path
+from pilake.sources.locate import is_web, workspace_path
 from pilake.workspace import Workspace
 
 
@@ -41,15 +41,16 @@ def add_pipeline(workspace: Workspace, path: str, name: str | None, given: dict[
             report.warn(f"{error.message} It will be kept byte for byte.")
             block["format"] = "raw"
             seen = preview(_validated(block), context)
-    many = [file.name for file in seen.files] != [block["path"]] and not seen.files[0].filename
-    name = _checked_name(name or _name_for(block["path"] if many else seen.files[0].filename or block["path"]))
+    first = seen.files[0]
+    many = not is_web(path) and [file.name for file in seen.files] != [block["path"]]
+    name = _checked_name(name or _name_for(block["path"] if many else first.filename or first.name))
     target = _free_file(workspace, name, force=force)
-    block.setdefault("mode", "incremental" if many and not path.startswith("http") else "overwrite")
+    block.setdefault("mode", "incremental" if many else "overwrite")
     if "sheet" in seen.found and not many and block["path"].lower().endswith(".xlsx"):
         block.setdefault("sheet", seen.found["sheet"])
     target.write_text(_pipeline_text(workspace, name, block), encoding="utf-8")
     _show(seen)
-    if path.startswith("http") and public_url(path) != path.partition("#")[0]:
+    if is_web(path) and public_url(path) != path.partition("#")[0]:
         report.warn("The address seems to hold a secret, and is now in the pipeline file. Keep that out of git.")
     for warning in report.warnings:
         print(f"Warning: {warning}", file=sys.stderr)

@@ -14,7 +14,11 @@ import requests
 from pilake.errors import ConfigError, TransientError
 
 TIMEOUT = (15, 120)  # seconds to connect, and between bytes
-_SECRET = re.compile(r"token|key|sig|secret|pass|senha|auth|credential|expires|^x-(amz|goog)-", re.IGNORECASE)
+_SECRET = re.compile(
+    r"token|jwt|key(?!word)|chave|sig(?!la)|secret|pass(?!ag|eng)|pwd|senha|auth(?!ors?$|or_?(id|name))|credential"
+    r"|expires|^x-(amz|goog)-",
+    re.IGNORECASE,
+)
 
 
 def public_url(url: str) -> str:

@@ -15,7 +15,7 @@ from typing import IO
 
 import obstore
 
-from pilake.errors import ConfigError, TransientError
+from pilake.errors import ConfigError, PilakeError, TransientError
 from pilake.lake import layout
 from pilake.lake.store import BucketStore
 from pilake.workspace import Workspace
@@ -56,19 +56,27 @@ class Located:
             )
 
 
+class _SourceBucket(BucketStore):
+    """A bucket that a pipeline names, and not the lake's."""
+
+    def explain(self, error: BaseException) -> PilakeError:
+        failure = super().explain(error)
+        return type(failure)(failure.message, failure.hint.replace("PILAKE_LAKE", "`path`"))
+
+
 def locate(path: str, workspace: Workspace, scratch: Path, *, suffixes: Sequence[str] = ()) -> list[Located]:
     """The files that a file name, folder, glob, s3:// or http(s):// address names, by name. There may be none.
 
     A folder gives every file below it, or those that end in one of `suffixes`. `**` crosses folders, and wildcards
     ignore case. Hidden and temporary files are left out unless named exactly. A download is kept in `scratch`.
     """
-    if re.match(r"https?://", path, re.IGNORECASE):
+    if is_web(path):
         from pilake.sources.download import Download
 
         remote = Download(path, scratch)
         return [Located(remote.name, remote.size, remote.stamp, remote.open, lambda: False, remote.filename)]
     if match := re.fullmatch(r"s3a?://([^/]+)/?(.*)", path):
-        store = BucketStore(f"s3://{match[1]}", workspace.s3())
+        store = _SourceBucket(f"s3://{match[1]}", workspace.s3())
         found = list(_in_bucket(store, match[2].strip("/"), suffixes, f"{store.url}/"))
     elif "://" in path:
         raise ConfigError(f"Files cannot be read over {path.partition('://')[0]}.", "Use a path, s3:// or https://.")
@@ -77,6 +85,10 @@ def locate(path: str, workspace: Workspace, scratch: Path, *, suffixes: Sequence
         found = list(_on_disk(workspace.root, pattern, suffixes, workspace.lake_url))
         found = found or _uploaded(pattern, workspace, suffixes)
     return sorted({file.name: file for file in found}.values(), key=lambda file: file.name)
+
+
+def is_web(path: str) -> bool:
+    return path.lower().startswith(("http://", "https://"))
 
 
 def workspace_path(path: str, workspace: Workspace) -> str:
