@@ -14,6 +14,7 @@ import pytest
 
 from pilake.errors import ConfigError, DataError, TransientError
 from tests.connectors.servers import Answer, Api, serving
+from tests.files.reading import zipped
 
 ITEMS = [{"id": number} for number in range(7)]
 
@@ -143,6 +144,21 @@ def test_a_reply_that_is_a_file_is_read_as_one(project, load):
         (1, Decimal("1234.56")),
         (2, Decimal("0.5")),
     ]
+
+
+def test_a_file_s_unreadable_lines_are_rejected_once(project, load):
+    text = "id,a,b\n1,x,y\n2,x,y,z\n3,x,y\n"
+    settings = {"mode": "incremental", "cursor": "id"}
+    assert load(lambda asked: text.encode(), **settings).rejected == 1
+    assert not load(**settings).changed
+    text += "2,x,y,z\n"
+    assert [load(**settings).rejected for _ in range(2)] == [1, 0]
+    assert project.rows("SELECT _line FROM bronze.items_rejects ORDER BY 1") == [(3,), (5,)]
+
+
+def test_the_rejects_of_an_archive_have_the_origin_of_its_rows(project, api, load):
+    load(lambda asked: zipped({"a.csv": "id,a\n1,x\n2,x,y\n3,x\n"}))
+    assert project.rows("SELECT _source, _reason[:6] FROM bronze.items_rejects") == [(f"{api.url}/items", "a.csv:")]
 
 
 def test_a_large_json_reply_streams(project, load, monkeypatch):

@@ -17,8 +17,8 @@ import pyarrow.compute as pc
 
 from pilake.errors import ConfigError, DataError
 from pilake.pipeline.sources.cursor import CursorSpec
-from pilake.sources.base import Checkpoint, Replaces, Rows, SourceContext
-from pilake.sources.digests import Seen, digest_rows, pack
+from pilake.sources.base import Checkpoint, Reject, Replaces, Rows, SourceContext
+from pilake.sources.digests import Seen, digest_bytes, digest_rows, pack
 from pilake.sources.positions import behind, decode, encode, family, horizon
 
 MAX_REMEMBERED = 2_000_000
@@ -62,6 +62,8 @@ class Cursor:
         self._last: Any = None
         self._strictly = self.after_start  # the rows at the floor are not remembered
         self._seen, self._seen_blank = Seen(saved.get("seen")), Seen(saved.get("seen_without_cursor"))
+        self._seen_rejects = Seen(saved.get("seen_rejects"))
+        self._rejects = self._seen_rejects.digests[:]
         self._parts: list[_Part] = []
         self._blank: list[array[int]] = []
         self._names: set[str] = set()
@@ -106,6 +108,15 @@ class Cursor:
             rows = _kept(rows, self._seen_blank.new(rows, self._blank[-1]))
         self._new += rows.data.num_rows
         return rows
+
+    def add_reject(self, reject: Reject) -> Iterator[Reject]:
+        """A line that cannot be read has no cursor either, so it is known by its bytes."""
+        digests = digest_bytes([reject.raw])
+        if self._seen_rejects.unseen(digests)[0]:
+            if len(self._rejects) < MAX_REMEMBERED:
+                self._rejects += digests
+            self._new += 1
+            yield reject
 
     def finish(self) -> Checkpoint:
         if self._strictly and self._new:
@@ -184,11 +195,13 @@ class Cursor:
         if self._strictly:
             state["after"] = True
         notes = {"notes": dict(self.notes)} if self.notes else {}
+        rejects = self._rejects[:]
 
         def whole() -> dict[str, Any]:
             without = pack(blank, names) if final else self._saved.get("seen_without_cursor")
             seen = pack([part.digests() for part in parts], names)
-            return {**state, **notes, "seen": seen, "seen_without_cursor": without}
+            rejected = {"seen_rejects": pack([rejects], [])} if rejects else {}
+            return {**state, **notes, **rejected, "seen": seen, "seen_without_cursor": without}
 
         return Checkpoint(whole)
 

@@ -25,7 +25,11 @@ def digest_rows(rows: Rows, names: Iterable[str] | None = None) -> "array[int]":
     parts = [pc.binary_join_element_wise(b"\xff" + name.encode(), _bytes(column), b"\xfe") for name, column in columns]
     empty = pa.nulls(rows.data.num_rows, pa.binary())
     joined = pc.binary_join_element_wise(empty, *parts, b"", null_handling="replace")
-    return array("Q", b"".join([blake2b(row, digest_size=8).digest() for row in joined.to_pylist()]))
+    return digest_bytes(joined.to_pylist())
+
+
+def digest_bytes(rows: Iterable[bytes]) -> "array[int]":
+    return array("Q", b"".join([blake2b(row, digest_size=8).digest() for row in rows]))
 
 
 def _bytes(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
@@ -52,15 +56,18 @@ class Seen:
     def __init__(self, saved: dict[str, Any] | None) -> None:
         saved = saved or {}
         self.names: list[str] = saved.get("columns", [])
-        self._digests = array("Q", base64.b64decode(saved.get("digests", "")))
-        self._used = array("I", [0]) * len(self._digests)
-        self.left = len(self._digests)
+        self.digests = array("Q", base64.b64decode(saved.get("digests", "")))
+        self._used = array("I", [0]) * len(self.digests)
+        self.left = len(self.digests)
 
     def new(self, rows: Rows, digests: "array[int]") -> list[bool]:
         """For each row, whether it is new. `digests` cover all of the rows' columns."""
         if not set(rows.data.schema.names) <= set(self.names):  # a column added since must not make old rows new
             digests = digest_rows(rows, self.names)
-        saved, used, count = self._digests, self._used, len(self._digests)
+        return self.unseen(digests)
+
+    def unseen(self, digests: "array[int]") -> list[bool]:
+        saved, used, count = self.digests, self._used, len(self.digests)
         answers = []
         for digest in digests:
             first = bisect_left(saved, digest)

@@ -37,10 +37,12 @@ def read(spec: HttpSource, context: SourceContext) -> Iterator[Event]:
         if increment:
             yield from increment.cursor.begin(origin)
         for event, records in _batches(pages, spec, context, origin, notes):
-            if increment and isinstance(event, Rows):
+            if not increment:
+                yield event
+            elif isinstance(event, Rows):
                 yield from increment.add(event, records)
             else:
-                yield event
+                yield from increment.cursor.add_reject(event)
     yield increment.finish() if increment else Checkpoint({"notes": notes} if notes else {})
 
 
@@ -80,5 +82,6 @@ def _file(
     for event in read_file(page.reply.file, spec, name=origin, report=context.report, stored=stored, memory=memory):
         if isinstance(event, Rows):
             stored |= {column.name: column.type for column in event.data.schema if column.name not in stored}
-            event = replace(event, origin=origin)
-        yield event, None
+        elif event.origin != origin:  # an archive's member: a later load replaces by `origin` alone
+            event = replace(event, reason=f"{event.origin.removeprefix(f'{origin}/')}: {event.reason}")
+        yield replace(event, origin=origin), None
