@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from pilake.sources.nfe.parser import Document, Parser
+from pilake.sources.nfe.feed import Document
+from pilake.sources.nfe.parser import Parser
 
 PARSER = Parser()
 

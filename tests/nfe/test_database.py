@@ -9,7 +9,7 @@ import pytest
 
 from pilake.errors import ConfigError, DataError
 from tests.nfe.conftest import accounts, numbers
-from tests.nfe.documents import invoice, receipts
+from tests.nfe.documents import invoice, item
 from tests.support.tools import wait_for
 
 
@@ -76,12 +76,14 @@ def test_an_id_that_cannot_order_the_rows_is_refused(load, sqlite):
 def test_125000_invoices_killed_midway_end_with_each_invoice_and_item_once(project, database):
     session, table = database
     count, items, cents = 125_000, 0, 0
+    baskets = [[item(1)], [item(2, price=199)], [item(3), item(4, quantity=7)]]  # small, since size proves nothing here
     session.execute(f"CREATE UNLOGGED TABLE {table} (id bigint PRIMARY KEY, xml text COMPRESSION lz4)")
     with session.cursor().copy(f"COPY {table} FROM STDIN (FORMAT binary)") as copy:
         copy.set_types(["int8", "text"])
-        for number, xml, item_count, total in receipts(1, count):
-            copy.write_row((number, xml))
-            items, cents = items + item_count, cents + total
+        for number in range(1, count + 1):
+            basket = baskets[number % len(baskets)]
+            copy.write_row((number, invoice(number, basket)))
+            items, cents = items + len(basket), cents + sum(one.cents for one in basket)
     source = {"source": "nfe", "connection": "db", "table": table, "batch_size": 25_000, "workers": 2}
     project.pipeline("p", {"bronze": {"nfe": source}})
 

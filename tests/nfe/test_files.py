@@ -1,3 +1,5 @@
+import errno
+import gzip
 import io
 import multiprocessing
 import zipfile
@@ -14,7 +16,7 @@ from pilake.sources.base import SourceContext
 from pilake.sources.nfe import reader, workers
 from pilake.sources.nfe.plain import MAX_BYTES
 from tests.nfe.conftest import accounts, numbers
-from tests.nfe.documents import access_key, event, invoice, item
+from tests.nfe.documents import DECLARATION, access_key, event, invoice, item
 from tests.support.project import Project
 
 
@@ -32,6 +34,7 @@ def test_everything_in_an_accountants_folder_is_accounted_for(project, load):
         "março/1.XML": invoice(1),
         "março/1.pdf": b"%PDF-1.4",
         "março/2.txt": invoice(2),
+        "março/8": invoice(8).removeprefix(DECLARATION),
         "__MACOSX/março/._1.XML": b"\0\5\x16\7",
         "broken.xml": "<nfeProc>\n<NFe>",
         "huge.xml": b" " * (MAX_BYTES + 1),
@@ -41,12 +44,13 @@ def test_everything_in_an_accountants_folder_is_accounted_for(project, load):
     project.write("in/deep/4.xml", invoice(4))
     project.write("in/half.zip", archive([5])[:300])
     project.write("in/other.rar", b"Rar!\x1a\x07")
+    project.write("in/server.tar.gz", gzip.compress(b"1.xml" + bytes(507)))
     flipped = bytearray(archive([6, 7]))
     flipped[200] ^= 1
     project.write("in/flipped.zip", bytes(flipped))
     report = load()
-    assert accounts(report) == (12, 6, 5, 1)
-    assert numbers(project) == [1, 2, 3, 4, 7]
+    assert accounts(report) == (14, 7, 6, 1)
+    assert numbers(project) == [1, 2, 3, 4, 7, 8]
     assert project.rows("SELECT _source, document FROM bronze.nfe_invoices WHERE nnf = 3") == [
         ("in/2026.zip", "inner.zip/3.xml")
     ]
@@ -56,6 +60,7 @@ def test_everything_in_an_accountants_folder_is_accounted_for(project, load):
         ("in/flipped.zip", None, "6.xml: its compressed data is damaged"),
         ("in/half.zip", None, "a damaged zip archive"),
         ("in/other.rar", None, "a RAR or 7z archive; unpack it, or save it as zip"),
+        ("in/server.tar.gz", None, "a tar archive; unpack it, or save it as zip"),
     ]
     assert project.rows("SELECT _raw FROM bronze.nfe_rejects WHERE _line = 2") == [(b"<nfeProc>\n<NFe>",)]
     assert accounts(load()) == (0, 0, 0, 0)
@@ -88,6 +93,42 @@ def test_overwrite_shows_what_is_there_now(project, load):
     assert numbers(project) == [2]
     load(mode="overwrite", columns={"app": "infProt/verAplic"})
     assert project.rows("SELECT nnf, app FROM bronze.nfe_invoices") == [(2, "1.0")]
+
+
+def test_overwrite_after_append_shows_each_invoice_once(project, load):
+    project.write("in/1.xml", invoice(1))
+    for mode in ("append", "append", "overwrite"):
+        load(mode=mode)
+    assert numbers(project) == [1]
+
+
+def test_a_new_setting_says_how_to_read_the_earlier_files_again(project, load):
+    project.write("in/1.xml", invoice(1).encode("latin-1"))
+    assert load().rejected == 1
+    assert "`pilake rebuild bronze.nfe`" in load(encoding="latin-1").warnings[0]
+    assert project.run("p", rebuild=True)["bronze.nfe"].warnings == []
+    assert numbers(project) == [1]
+
+
+@pytest.mark.filterwarnings("ignore:Duplicate name")
+def test_two_members_of_one_name_do_not_share_their_items(project, load):
+    with zipfile.ZipFile(project.write("in/all.zip", b""), "w") as target:
+        for _ in range(2):
+            target.writestr("1.xml", invoice(1))
+    load()
+    assert numbers(project) == [1, 1]
+    assert project.rows("SELECT document FROM bronze.nfe_invoices ORDER BY 1") == [("1.xml",), ("1.xml #2",)]
+
+
+def test_a_disk_that_fails_does_not_pass_for_a_damaged_archive(project, load, monkeypatch):
+    def failing(_):
+        raise OSError(errno.EIO, "Input/output error")
+
+    project.write("in/all.zip", archive([1]))
+    with monkeypatch.context() as patch, pytest.raises(TransientError, match="Input/output error"):
+        patch.setattr(zipfile, "_EndRecData", failing)
+        load()
+    assert accounts(load()) == (1, 1, 0, 0)
 
 
 def test_one_key_with_two_contents_is_flagged_and_a_mere_copy_is_not(project, load):

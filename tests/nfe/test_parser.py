@@ -176,7 +176,7 @@ LAUGHS = '<!DOCTYPE a [<!ENTITY a "ha"><!ENTITY b "&a;&a;&a;&a;">]><a>&b;</a>'
         ("", None, "empty"),
         (f"{DECLARATION}\n{PRETTY}".replace("<natOp>VENDA", "<natOp>A & B"), 8, "not well-formed XML"),
         (CLEAN[:-30], 1, "not well-formed XML"),
-        (CLEAN + BODY, 1, "junk after document element"),
+        (CLEAN + BODY, 1, "two files are joined"),
         (CLEAN.replace('versao="4.00"', 'a="1" a="2"'), 1, "duplicate attribute"),
         (CLEAN.encode("latin-1"), 1, "set `encoding: latin-1`"),
         (CLEAN.replace("UTF-8", "klingon").encode("latin-1"), 1, "unknown encoding"),
@@ -237,3 +237,9 @@ def test_the_xml_is_kept_on_request_and_a_batch_is_not_kept_once_for_each_invoic
     kept = [gzip.decompress(row["xml_gz"]) for row in result.invoices + result.events]
     assert kept == [SAME["Latin-1"], bare(1).encode(), bare(2).encode(), cancellation.encode()]
     assert "xml_gz" not in Result(CLEAN).invoices[0]
+
+
+@pytest.mark.parametrize("start", [b"", b"\xef\xbb\xbf"])
+def test_latin_1_as_windows_writes_it_keeps_its_quotes(start):
+    document = invoice(note="“Ação” por 5 €").replace("UTF-8", "ISO-8859-1").encode("cp1252")
+    assert Result(start + document).invoices[0]["infcpl"] == "“Ação” por 5 €"

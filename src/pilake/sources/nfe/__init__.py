@@ -1,7 +1,7 @@
 """`source: nfe`: Brazilian electronic invoices into tables of invoices, items, payments and events.
 
-A document goes from a feed (files, database) through plain (well-formedness), tree (elements), frames (columns) and
-parser (rows). reader drives these on every core, and airbyte offers the same as an Airbyte source.
+parser takes a document from a feed (files, database) through plain (well-formedness), tree (elements), frames (columns)
+and rows. reader runs it on every core, and airbyte offers the same as an Airbyte source.
 """
 
 from collections.abc import Generator

@@ -2,6 +2,7 @@
 
 import errno
 import lzma
+import re
 import shutil
 import struct
 import tempfile
@@ -12,11 +13,13 @@ from pathlib import Path
 from typing import IO
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile, ZipInfo
 
+from pilake.errors import TransientError
 from pilake.sources.nfe.feed import KEPT_OF_OVERSIZED
 from pilake.sources.nfe.plain import MAX_BYTES, TOO_LARGE
 
 # Archives that cannot be opened are listed too, so that they are rejected and not overlooked.
-SUFFIXES = (".xml", ".xml.gz", ".zip", ".rar", ".7z")
+_TAR = (".tar", ".tar.gz", ".tgz")
+SUFFIXES = (".xml", ".xml.gz", ".zip", ".rar", ".7z", *_TAR)
 ZIP, _OTHER_ARCHIVES = (b"PK\3\4", b"PK\5\6"), (b"Rar!", b"7z\xbc\xaf")
 DAMAGE = (BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError, OverflowError, RuntimeError, OSError)
 MAX_NESTING = 4
@@ -24,19 +27,24 @@ MAX_INNER_BYTES = 4 << 30
 _NOT_XML = b"<other/>"  # stands for a member that is counted without being read, such as a PDF
 _GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"
 _ENCRYPTED = 1
+_XML_START = re.compile(rb"(?:\xef\xbb\xbf|\s)*<(?:\?xml|(?:[\w.-]+:)?(?:nfeProc|NFe|enviNFe|procEventoNFe)\b)")
 
 Member = tuple[str, Callable[[], tuple[bytes, str]]]  # its name, and a function that gives its bytes and its problem
 
 
 def members(archive: ZipFile, scratch: Path, folder: str = "", depth: int = 1) -> Iterator[Member]:
+    copies: dict[str, int] = {}
     for item in archive.infolist():
         name = item.filename.replace("\\", "/")
         if name.endswith("/") or name.startswith("__MACOSX/") or "/._" in f"/{name}":
             continue
+        # A zip may hold one name twice, and an invoice's id comes from the name of its document.
+        copy = copies[name] = copies.get(name, 0) + 1
+        label = folder + name if copy == 1 else f"{folder}{name} #{copy}"
         if name.lower().endswith(".zip"):
-            yield from _inner(archive, item, scratch, folder + name, depth)
+            yield from _inner(archive, item, scratch, label, depth)
         else:
-            yield folder + name, partial(_read, archive, item)
+            yield label, partial(_read, archive, item)
 
 
 def limited(content: IO[bytes], size: int) -> bytes:
@@ -47,7 +55,9 @@ def limited(content: IO[bytes], size: int) -> bytes:
     return data + content.read(MAX_BYTES)
 
 
-def problem_of(data: bytes, size: int) -> str:
+def problem_of(name: str, data: bytes, size: int) -> str:
+    if name.lower().endswith(_TAR):
+        return "a tar archive; unpack it, or save it as zip"
     if data.startswith(_OTHER_ARCHIVES):
         return "a RAR or 7z archive; unpack it, or save it as zip"
     return TOO_LARGE if size > MAX_BYTES else ""
@@ -78,13 +88,13 @@ def _read(archive: ZipFile, item: ZipInfo) -> tuple[bytes, str]:
         with archive.open(item) as content:
             if name.endswith(SUFFIXES):
                 data = limited(content, item.file_size)
-            elif (data := content.read(64)).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<?xml"):  # under another name
+            elif _XML_START.match(data := content.read(64)):  # under another name
                 data += limited(content, item.file_size)
             else:
                 return _NOT_XML, ""
     except DAMAGE as error:
         return b"", _damage(item, error)
-    return data, problem_of(data, item.file_size)
+    return data, problem_of(name, data, item.file_size)
 
 
 def _as_gzip(archive: ZipFile, item: ZipInfo) -> bytes:
@@ -99,9 +109,15 @@ def _as_gzip(archive: ZipFile, item: ZipInfo) -> bytes:
     return _GZIP_HEADER + stream + struct.pack("<II", item.CRC, item.file_size)
 
 
+def raise_disk_fault(error: Exception) -> None:
+    """An archive that is rejected as damaged is never read again, so a failing disk or share must not pass for that."""
+    for cause in (error, error.__context__):  # zipfile wraps some of them
+        if isinstance(cause, OSError) and cause.errno not in (None, errno.EINVAL):
+            raise TransientError(f"A disk failed while an archive was read: {cause.strerror}.", "Run again.") from None
+
+
 def _damage(item: ZipInfo, error: Exception) -> str:
-    if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):  # the disk's fault, not the archive's
-        raise error
+    raise_disk_fault(error)
     if item.flag_bits & _ENCRYPTED:
         return "protected by a password"
     return "compressed by an unsupported method" if isinstance(error, NotImplementedError) else "damaged in the archive"

@@ -8,8 +8,7 @@ from typing import Any
 from pilake.errors import ConfigError, DataError
 from pilake.pipeline.sources.nfe import NfeSource
 from pilake.sources.base import SourceContext
-from pilake.sources.nfe.feed import KEPT_OF_OVERSIZED, Entry
-from pilake.sources.nfe.parser import Document
+from pilake.sources.nfe.feed import KEPT_OF_OVERSIZED, Document, Entry
 from pilake.sources.nfe.plain import MAX_BYTES, TOO_LARGE
 from pilake.sources.sql import open_database
 from pilake.sources.sql.database import Scan

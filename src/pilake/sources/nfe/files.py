@@ -11,9 +11,8 @@ from pilake.errors import ConfigError
 from pilake.pipeline.sources.nfe import NfeSource
 from pilake.sources.base import SourceContext
 from pilake.sources.locate import Located, locate
-from pilake.sources.nfe.archives import DAMAGE, SUFFIXES, ZIP, limited, members, problem_of
-from pilake.sources.nfe.feed import Entry
-from pilake.sources.nfe.parser import Document
+from pilake.sources.nfe.archives import DAMAGE, SUFFIXES, ZIP, limited, members, problem_of, raise_disk_fault
+from pilake.sources.nfe.feed import Document, Entry
 from pilake.sources.nfe.plain import MAX_BYTES
 
 _AHEAD = 16
@@ -31,9 +30,14 @@ class Files:
         if not self._files and not earlier:
             context.report.warn(f"No XML or zip file matches {spec.path} yet.")
         self._remote = bool(self._files) and not (context.workspace.root / self._files[0].name).exists()
-        self._settings = spec.model_dump_json(include={"columns", "keep_xml", "encoding"})
+        self._settings, self._mode = spec.model_dump_json(include={"columns", "keep_xml", "encoding"}), spec.mode
+        if spec.mode == "incremental" and earlier and context.state.get("settings") != self._settings:
+            context.report.warn(
+                "`columns`, `keep_xml` or `encoding` has changed, and applies only to new files. "
+                f"To read the others again, run `pilake rebuild bronze.{context.name}`."
+            )
         self.unchanged = (
-            spec.mode == "overwrite"
+            spec.mode == context.state.get("mode") == "overwrite"
             and context.state.get("settings") == self._settings
             and len(earlier) == len(self._files)
             and all(_is_done(file, earlier.get(file.name)) for file in self._files)
@@ -48,7 +52,7 @@ class Files:
             if data.startswith(ZIP):
                 yield from self._archive(file, data, position)
             else:
-                problem = problem_of(data, file.size)
+                problem = problem_of(file.name, data, file.size)
                 yield self._single(file, Document(file.name, "", data, problem), position + file.size)
             position += file.size
 
@@ -56,7 +60,7 @@ class Files:
         self._known[mark[0]] = mark[1]
 
     def state(self) -> dict[str, Any]:
-        return {"files": self._known, "settings": self._settings}
+        return {"files": self._known, "settings": self._settings, "mode": self._mode}
 
     def _fetched(self) -> Iterator[tuple[Located, bytes]]:
         """Over a network, waiting for one small file at a time would take longer than parsing them."""
@@ -83,7 +87,8 @@ class Files:
         with file.open() as content:
             try:
                 archive = zipfile.ZipFile(content)
-            except DAMAGE:
+            except DAMAGE as error:
+                raise_disk_fault(error)
                 yield self._single(file, Document(file.name, "", start, "a damaged zip archive"), position + file.size)
                 return
             digest = _short(

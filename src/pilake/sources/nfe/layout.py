@@ -31,6 +31,8 @@ ROOTS = {
     "payment": ("infNFe/pag/detPag", "infNFe/pag"),  # layout 3.10 repeats pag itself
     "event": ("infEvento", "resEvento", "infCanc"),  # a distribution's summary; a cancellation before layout 3.10
 }
+# A freight document lists its invoices in elements that are also named infNFe, and have none of these parts.
+PARTS = ("infNFe/ide", "infNFe/emit", "infNFe/det", "infNFe/total", "infNFe/pag")
 
 
 @dataclass(frozen=True)

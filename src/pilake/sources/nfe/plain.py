@@ -5,6 +5,7 @@ That is what lets tree.py find the elements of hundreds of documents at once.
 """
 
 import base64
+import codecs
 import re
 import zlib
 from contextlib import suppress
@@ -28,6 +29,7 @@ _ESCAPED = re.compile(rb"(>)\s*+(&lt;[^<]+)")
 _REFERENCE = re.compile(r"&(#x?)?(\w+);")
 _ENTITIES = {"lt": "<", "gt": ">", "amp": "&", "quot": '"', "apos": "'"}
 _CLEARER = {
+    "junk after document element": "more follows its end, as when two files are joined",
     "not well-formed (invalid token)": "a character that is not allowed there, such as a bare &",
     "no element found": "it is cut short",
     "unclosed token": "it is cut short",
@@ -127,12 +129,19 @@ def _as_utf8(data: bytes, fallback: str | None) -> bytes:
             name = declared[1].decode().lower() if declared else "utf-8"
             name = (fallback or "utf-8") if name.startswith("utf") else name
     try:
-        return data.decode(name).encode()
+        return _decoded(data.removeprefix(codecs.BOM_UTF8), name).encode()
     except UnicodeDecodeError as error:
         advice = "; if it is Latin-1, set `encoding: latin-1`" if name == "utf-8" else ""
         raise Unreadable(f"not valid {name.upper()}{advice}", data.count(b"\n", 0, error.start) + 1) from None
     except (LookupError, ValueError):
         raise Unreadable("declares an unknown encoding", 1) from None
+
+
+def _decoded(data: bytes, encoding: str) -> str:
+    if codecs.lookup(encoding).name == "iso8859-1":
+        with suppress(UnicodeDecodeError):  # Windows says Latin-1, and writes its own quotes and dashes
+            return data.decode("cp1252")
+    return data.decode(encoding)
 
 
 def _first_mark(xml: bytes) -> int:

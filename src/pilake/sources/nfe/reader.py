@@ -13,8 +13,8 @@ from pilake.lake.summary import Report
 from pilake.pipeline.sources.nfe import NfeSource
 from pilake.sources.base import Checkpoint, Event, Replaces, Rows, SourceContext, Unchanged
 from pilake.sources.nfe.doubts import SeenKeys, with_flag
-from pilake.sources.nfe.feed import Entry, Feed
-from pilake.sources.nfe.parser import LOADED, OTHER, READ, REJECTED, Document, Parser
+from pilake.sources.nfe.feed import Document, Entry, Feed
+from pilake.sources.nfe.parser import LOADED, OTHER, READ, REJECTED, Parser
 from pilake.sources.nfe.workers import default_workers, parse_all
 
 BATCH_BYTES = 5 << 20

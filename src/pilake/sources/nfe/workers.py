@@ -16,7 +16,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from pilake.errors import TransientError
-from pilake.sources.nfe.parser import Document, Parsed, Parser
+from pilake.sources.nfe.feed import Document
+from pilake.sources.nfe.parser import Parsed, Parser
 
 Note = TypeVar("Note")
 QUEUED = 3  # batches for each worker, so that none idles while the parent writes a row group
