@@ -60,7 +60,8 @@ class Scraper:
             limits = {"mem_limit": self._spec.memory, "memswap_limit": self._spec.memory, "shm_size": self._spec.memory}
             scraper = self._start(image.name, self._spec.command, env, network_mode=f"container:{gate}", **limits)
             for line in _lines(self.docker, scraper):
-                log.info("%s: %s", self._name, line.replace(hidden, "***") if hidden else line)
+                if not self._spec.personal:  # it may quote documents, and erasure does not reach a log
+                    log.info("%s: %s", self._name, line.replace(hidden, "***") if hidden else line)
             status = self.docker.wait(scraper, timeout=None)["StatusCode"]
             out_of_memory = self.docker.inspect_container(scraper)["State"]["OOMKilled"]
         if status and out_of_memory:
@@ -68,7 +69,9 @@ class Scraper:
         if status:
             raise TransientError(
                 f"The scraper of {self._name} exited with status {status}.",
-                "Its output is in the log, or shown by --verbose.",
+                "Its output is not kept, since the table declares `personal`."
+                if self._spec.personal
+                else "Its output is in the log, or shown by --verbose.",
             )
 
     @contextmanager
