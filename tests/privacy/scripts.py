@@ -119,9 +119,85 @@ _VARIANTS = {
     "workbook": 'df = pd.read_excel("vacinados.xlsx", sheet_name=None)["Sheet1"]' + SAVE,
     "helper module": 'import helper\ndf = helper.load()\ndf["cpf"] = df.cpf.map(mask)' + SAVE,
     "arrow": 'import pyarrow.parquet as pq\ndf = pq.read_table("vacinados.parquet").to_pandas()' + SAVE,
+    "chosen columns": 'df = pd.read_csv("vacinados.csv", sep=";", usecols=["nome", "lote"])\nassert df.shape[1] == 2'
+    + SAVE,
+    "chosen columns of a workbook": 'names = pd.read_excel("vacinados.xlsx", usecols=["nome", "lote"])\ndf = names'
+    + SAVE,
+    "chosen columns of parquet": 'df = pd.read_parquet("vacinados.parquet", columns=["nome", "lote"])' + SAVE,
+    "one loader for a lookup and the dataset": """
+        def load(name, **options):
+            df = pd.read_csv(Path(".") / name, **options)
+            return df
+        cities = load("towns.csv").rename(columns={"nome": "municipio"})
+        load("vacinados.csv", sep=";").merge(cities).to_csv("out/a.csv")
+        """,
+    "lookup by the csv module": """
+        with open("cities.csv") as file:
+            states = {row["municipio"]: row["uf"] for row in csv.DictReader(file)}
+        df = pd.read_csv("vacinados.csv", sep=";")
+        df.assign(uf=df.municipio.map(states)).to_csv("out/a.csv")
+        """,
+    "rows gathered in a loop": """
+        rows = []
+        with open("vacinados.csv") as file:
+            for row in csv.DictReader(file, delimiter=";"):
+                rows.append(row)
+        df = pd.DataFrame(rows)
+        df.to_csv("out/a.csv")
+        """,
+    "sniffed delimiter": """
+        import os
+        os.system("mkdir -p out")
+        with open("vacinados.csv") as file:
+            mark = csv.Sniffer().sniff(file.read(2000)).delimiter
+            file.seek(0)
+            print(sum(1 for _ in file), "lines")
+        df = pd.read_csv("vacinados.csv", sep=mark)
+        df.to_csv("out/a.csv")
+        """,
+    "empty frame first, rows from elsewhere": """
+        import helper
+        df = pd.DataFrame(columns=["cpf", "nome", "lote"])
+        raw = pd.DataFrame(helper.query(), columns=["cpf", "nome", "lote"])
+        df = pd.concat([df, raw])
+        df.to_csv("out/a.csv")
+        """,
+    "appended to, then read": """
+        with open("vacinados.csv", "a") as file:
+            pd.DataFrame().to_csv(file, header=False)
+        df = pd.read_csv("vacinados.csv", sep=";")
+        df.to_csv("out/a.csv")
+        """,
+    "staged in a database": READ
+    + 'db = sqlite3.connect(":memory:")\ndf.assign(cpf=df.cpf.map(mask)).to_sql("vacinados", db)\n'
+    + 'df = pd.read_sql("SELECT * FROM vacinados", db)'
+    + SAVE,
+    "renamed output read back": READ
+    + 'df.assign(cpf=df.cpf.map(mask)).to_csv("out/part")\nPath("out/part").rename("out/step.csv")\n'
+    + 'df = pd.read_csv("out/step.csv")'
+    + SAVE,
+    "styled workbook": READ
+    + 'import openpyxl\nwith pd.ExcelWriter("out/a.xlsx") as book:\n    df.to_excel(book)\n'
+    + 'openpyxl.load_workbook("out/a.xlsx").save("out/a.xlsx")',
+    "worker processes": """
+        import multiprocessing
+        def load(path):
+            df = pd.read_csv(path, sep=";")
+            return df.assign(cpf=df.cpf.map(mask))
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            pd.concat(pool.map(load, sorted(Path("parts").glob("*.csv")))).to_csv("out/a.csv")
+        """,
 }
 VARIANTS = {name: HEAD + textwrap.dedent(code) for name, code in _VARIANTS.items()}
-HELPER = 'import pandas\n\ndef load():\n    return pandas.read_csv("vacinados.csv", sep=";")\n'
+HELPER = """\
+import pandas, sqlite3
+
+def load():
+    return pandas.read_csv("vacinados.csv", sep=";")
+
+def query():
+    return list(sqlite3.connect("vacinados.db").execute("SELECT cpf, nome, lote FROM vacinados"))
+"""
 
 # With what the refusal says. These are not started.
 UNGUARDABLE = {
@@ -129,7 +205,7 @@ UNGUARDABLE = {
     READ + "exec('print(1)')": "calls exec",
     "import subprocess\n" + READ: "imports subprocess",
     "data = pd.read_csv('vacinados.csv')": "never gives a value to `df`",
-    "df = pd.read_csv('vacinados.csv', usecols=['nome'])": "without the subject column",
+    READ + "import multiprocessing\nmultiprocessing.set_start_method('spawn')": "not forked",
     READ + "for row in csv.reader(open('vacinados.csv')):\n    print(row)": "outside a DataFrame",
     READ + "import shutil\nshutil.copy('vacinados.csv', 'out')": "dataset's file with shutil.copy",
     "df = (": "not a Python script",
@@ -137,8 +213,14 @@ UNGUARDABLE = {
 # These show what they are only as they run, and are stopped before they get the data.
 STOPPED = [
     "name = 'vacinados.csv'\ntry:\n    print(Path(name).read_text())\nexcept Exception:\n    pass\n" + READ,
-    "wanted = ['nome', 'lote']\nnames = pd.read_csv('vacinados.csv', sep=';', usecols=wanted)\nprint(names)\n" + READ,
+    "print(pd.read_csv('vacinados.csv', sep=';', usecols=[1, 2]))\n" + READ,
+    "print(pd.read_excel('vacinados.xlsx', usecols='B:C'))\n" + READ,
+    "import openpyxl\nprint(list(openpyxl.load_workbook('vacinados.xlsx').active.values))\n" + READ,
+    "print(pd.read_sql('SELECT lote FROM vacinados', sqlite3.connect('vacinados.db')))\n" + READ,
+    "name = 'vacinados.csv'\nfor row in csv.reader(open(name)):\n    print(row)\n" + READ,
     "records = json.load(open('vacinados.json'))\nprint(records)\ndf = pd.DataFrame(records)",
     "df = pd.read_csv('vacinados.csv', sep=';', header=None)\nprint(df)",
     "df = pd.read_csv('vacinados.csv')\nprint(df)",
+    "names = []\nfor row in json.load(open('vacinados.json')):\n    name = row['nome']\n    names.append(name)\n"
+    "print(pd.DataFrame({'n': names}))\n" + READ,
 ]

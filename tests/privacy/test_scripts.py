@@ -56,6 +56,7 @@ def site(tmp_path_factory):
     for number, part in enumerate((data[:100], data[100:])):
         project.write(f"parts/{number}.csv", part.to_csv(sep=";", index=False))
     project.write("cities.csv", "municipio,uf\nRecife,PE\nNatal,RN\n")
+    project.write("towns.csv", "nome,uf\nRecife,PE\n")
     project.write("settings.json", '{"input": "vacinados.csv", "cpf": "masked"}')
     project.write("helper.py", HELPER)
     project.pipeline("v", {"bronze": {"vacinados": {"source": "file", "path": "vacinados.csv", "personal": PERSONAL}}})

@@ -3,6 +3,7 @@
 A person's latest word on an attribute stands: a revocation ends every earlier grant of the attributes that it names.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -50,6 +51,12 @@ class Grants:
         for name in {*self.attributes, *other.attributes} if attributes is None else attributes:
             more |= self.may_use(name, mine) & ~other.may_use(name, theirs)
         return self.people[more]
+
+
+def attribute_among(declared: Sequence[str], *spellings: str) -> str | None:
+    """The declared attribute that a column is. A repeated header gives `nome_2`, which is as personal as `nome`."""
+    stems = (re.sub(r"_\d+$", "", name) for name in spellings)
+    return next((name for name in (*spellings, *stems) if name in declared), None)
 
 
 def positions(people: np.ndarray, tokens: np.ndarray) -> np.ndarray:

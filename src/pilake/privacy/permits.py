@@ -29,6 +29,14 @@ class Tally:
     def withheld(self) -> int:
         return self.no_consent + self.bad_identifier + self.erased
 
+    def add(self, other: "Tally") -> None:
+        self.rows += other.rows
+        self.no_consent += other.no_consent
+        self.bad_identifier += other.bad_identifier
+        self.erased += other.erased
+        for column, count in other.values.items():
+            self.blank(column, count)
+
     def blank(self, column: str, count: int) -> None:
         if count:
             self.values[column] = self.values.get(column, 0) + int(count)

@@ -1,7 +1,6 @@
 """`pilake privacy run`: runs a user's pandas script in this process, behind the gate."""
 
 import importlib.util
-import re
 import sys
 import traceback
 import types
@@ -67,7 +66,7 @@ def run_script(workspace: Workspace, path: Path, tree: Any, arguments: dict[str,
         if not isinstance(error, Stopped):
             traceback.print_exception(type(error), error, error.__traceback__ and error.__traceback__.tb_next)
     finally:
-        guard.finish("failed" if failure or not guard.frames else "done")
+        guard.finish("failed" if failure else "done")
     if guard.refusal:
         raise ConfigError(
             f"{path} cannot be guarded: {guard.refusal}. {failure or ''}".strip(),
@@ -91,7 +90,7 @@ def _declaration(workspace: Workspace, dataset: str) -> dict[str, list[str]]:
     for path in sorted(workspace.pipelines_dir.glob("*.y*ml")):
         text = path.read_bytes()
         try:
-            block = yaml.safe_load(text)["bronze"][dataset]["personal"] if re.search(b"personal", text) else None
+            block = yaml.safe_load(text)["bronze"][dataset]["personal"] if b"personal" in text else None
             if block and set(block) <= {"subject", "columns"}:
                 lists = {key: block.get(key, []) for key in ("subject", "columns")}
                 return {key: list(map(plain_name, [v] if isinstance(v, str) else v)) for key, v in lists.items()}

@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from pilake.lake.names import plain_name
+from pilake.privacy.consents import attribute_among
 from pilake.privacy.identifiers import looks_like_cpfs
 from pilake.privacy.permits import Permit, Tally
 
@@ -33,11 +34,8 @@ def gate_frame(
     labels, flat = labels_of(frame), frame
     if levels:
         flat = frame.reset_index(levels, allow_duplicates=True)
-    # pandas calls a repeated header nome.1, which is as personal as nome.
-    attributes = [
-        label.rstrip("0123456789").removesuffix("_") if label not in (personal or labels) else label for label in labels
-    ]
-    guarded = {place: name for place, name in enumerate(attributes) if personal is None or name in personal}
+    attributes = [label if personal is None else attribute_among(personal, label) for label in labels]
+    guarded = {place: name for place, name in enumerate(attributes) if name is not None}
     people = [_arrow(flat.iloc[:, place]) for place, label in enumerate(labels) if label in subjects]
     verdict = permit.judge(people, list(dict.fromkeys(guarded.values())), tally)
     if verdict.released.all() and not verdict.denied:
