@@ -7,6 +7,7 @@ import itertools
 from pilake.privacy import imports
 from pilake.privacy.registry import settled_key
 from pilake.privacy.search import person_named
+from pilake.privacy.sheet import COLUMNS, Sheet
 from pilake.runner import erasure
 from pilake.sources.file import read_table
 
@@ -41,12 +42,12 @@ def as_csv(header, rows):
 
 
 def register(project, kind, *rows, **options):
-    path = project.write(f"registry/{next(_files)}.csv", as_csv(",".join(imports.COLUMNS[kind]), rows))
+    path = project.write(f"registry/{next(_files)}.csv", as_csv(",".join(COLUMNS[kind]), rows))
     return import_file(project, kind, path, **options)
 
 
 def import_file(project, kind, path, **options):
-    sheet = imports.Sheet(path.name, kind, read_table(path, text=True))
+    sheet = Sheet(path.name, kind, read_table(path, text=True))
     return (imports.import_consents if kind == "consents" else imports.import_rules)(project.lake, sheet, **options)
 
 

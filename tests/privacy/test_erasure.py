@@ -1,14 +1,17 @@
 """Erasure and export. A trace is looked for in every object of the lake, opened as what it is."""
 
+import bz2
 import gzip
 import hashlib
 import io
 import json
+import lzma
 import re
 import shutil
 import zipfile
 
 import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -17,6 +20,7 @@ from pilake.privacy.files import Cleaner
 from pilake.privacy.registry import settled_key
 from pilake.privacy.search import Finder
 from pilake.runner import erasure
+from pilake.runner.export import export
 from tests.privacy.people import ANA, BIA, CAIO, PERSONAL, as_csv, consent, cpf_of, dotted, erase, person, register
 from tests.support.engines import parquet
 
@@ -35,8 +39,9 @@ def opened(data):
     if data.startswith(b"PAR1"):
         file = pq.ParquetFile(io.BytesIO(data))
         return repr((file.read().to_pylist(), file.metadata.to_dict())) + data.decode("latin-1")
-    if data.startswith(b"\x1f\x8b"):
-        return opened(gzip.decompress(data))
+    for magic, module in ((b"\x1f\x8b", gzip), (b"BZh", bz2), (b"\xfd7zXZ", lzma)):
+        if data.startswith(magic):
+            return opened(module.decompress(data))
     if data.startswith(b"PK"):
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             return "".join(name + opened(archive.read(name)) for name in archive.namelist())
@@ -208,13 +213,15 @@ FORMATS = {
     "parquet": lambda frame: frame.to_parquet(),
     "xlsx": workbook,
     "zip": lambda frame: zipped(frame.to_csv()),
+    "bz2": lambda frame: bz2.compress(frame.to_csv().encode()),
+    "xz": lambda frame: lzma.compress(frame.to_csv().encode()),
 }
 
 
 @pytest.mark.parametrize("form", FORMATS)
-@pytest.mark.parametrize("subject", [BIA, cpf_of(1234), "bia@x.br", "42"])
+@pytest.mark.parametrize("subject", [BIA, cpf_of(1234), "bia@x.br", "42", "MG 12/345 é"])
 def test_a_person_is_taken_out_of_an_uploaded_file(project, tmp_path, form, subject):
-    mention = "" if subject == "42" else f"ask {subject}."
+    mention = "" if subject in ("42", "MG 12/345 é") else f"ask {subject}."
     rows = [(subject.lstrip("0"), "Beatriz\nda Conceição", "hers"), (ANA, "Anabela", mention), (CAIO, 'Caio "C', "42")]
     cleaner = Cleaner(Finder(settled_key(project.lake), [person(project, subject)]), ["cpf"], tmp_path)
     source = io.BytesIO(FORMATS[form](pd.DataFrame(rows, columns=["CPF", "Nome", "Note"])))
@@ -223,3 +230,34 @@ def test_a_person_is_taken_out_of_an_uploaded_file(project, tmp_path, form, subj
     text = opened(cleaned.getvalue())
     assert not any(word in text for word in ("Beatriz", "Concei", "hers", mention or "Beatriz"))
     assert all(word in text for word in (ANA, "Anabela", CAIO, "42"))
+
+
+@pytest.mark.parametrize(
+    "spelt", ["123456789-09", "123.456.789 - 09", "12.345.678.909", "12,345,678,909", "1.2345678909E+10", f"{ANA} 12"]
+)
+def test_a_cpf_is_found_in_free_text_in_any_spelling(project, spelt):
+    finder = Finder(settled_key(project.lake), [person(project, ANA)])
+    text = f"7 {spelt};{CAIO}"
+    assert finder.is_in(text) and finder.blanked(text).replace(" 12", "") == f"7 [erased];{CAIO}"
+
+
+def test_a_file_that_cannot_be_searched_is_reported(project):
+    project.lake.store.put("_uploads/people.zst", pa.compress(f"cpf\n{ANA}\n".encode(), "zstd", asbytes=True))
+    assert "people.zst" in erase(project, ANA).unreached[0]
+
+
+@pytest.mark.parametrize("columns", ["cpf, pseudonym(city) AS referrer", "pseudonym(cpf) AS who, city"])
+def test_a_row_is_not_lost_with_somebody_whom_it_mentions(clinic, columns):
+    clinic.declare({"t": clinic.table(f"SELECT id, nome, {columns} FROM bronze.people", write="history", key="id")})
+    consent(clinic.project, ANA, BIA)
+    clinic.load((1, ANA, "Ana", None), (2, BIA, "Bia", ANA))
+    erase(clinic.project, ANA)
+    assert (clinic.rows(), traces(clinic.project, [ANA])) == ([(2, "Bia")], set())
+
+
+def test_an_export_holds_nobody_elses_data(clinic):
+    clinic.declare({"t": clinic.table("SELECT city, string_agg(cpf, ' ') AS cpfs FROM bronze.people GROUP BY ALL")})
+    consent(clinic.project, ANA, BIA)
+    clinic.load((1, ANA, "Ana", "Recife"), (2, BIA, "Bia", "Recife"))
+    held = export(erasure.request_run(clinic.project.workspace), person(clinic.project, ANA))
+    assert (BIA in str(held), held["mentions_in_rows_of_others"]) == (False, {"silver.t": {"cpfs": 1}})

@@ -200,6 +200,27 @@ def test_rejects_rescued_values_and_old_loads_are_gated_too(clinic):
     assert (len(clinic.rows("*", "bronze.people_rejects")), clinic.rows("*", "silver.r")) == (1, [])
 
 
+def test_a_revoked_attribute_is_withheld_under_a_repeated_header(clinic):
+    source = {"source": "file", "path": "p.csv", "personal": {"subject": "cpf", "columns": ["nome"]}}
+    table = clinic.table("SELECT nome, nome_2 FROM bronze.people")
+    clinic.project.pipeline("clinic", {"bronze": {"people": source}, "silver": {"t": table}})
+    clinic.project.write("p.csv", f"cpf,nome,nome\n{ANA},Ana,Aninha\n")
+    consent(clinic.project, ANA)
+    revoke(clinic.project, ANA, "nome")
+    clinic.run()
+    assert clinic.rows("*") == [(None, None)]
+
+
+def test_a_revocation_reaches_what_a_self_join_put_in_anothers_row(clinic):
+    sql = "SELECT a.cpf, b.nome FROM bronze.people a LEFT JOIN bronze.people b ON b.id = a.id + 1"
+    clinic.declare({"t": clinic.table(sql, incremental=True, write="append")}, mode="incremental")
+    consent(clinic.project, ANA, BIA)
+    clinic.load(*FOUR)
+    revoke(clinic.project, BIA)
+    clinic.run()
+    assert clinic.rows("*") == [(dotted(ANA), None)]
+
+
 def test_a_misspelt_personal_column_fails_rather_than_leaks(clinic):
     clinic.declare({"t": clinic.table()}, personal={"subject": "cpf", "columns": ["nomee"]})
     with pytest.raises(ConfigError, match=r"names `nomee`.*Did you mean `nome`"):

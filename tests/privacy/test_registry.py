@@ -55,6 +55,12 @@ def test_versions_are_kept_and_an_old_file_does_not_undo_a_revocation(project):
     assert [Registry(project.lake).bases(name, "study") for name in "ab"] == [[], ["legal_obligation"]]
 
 
+def test_attributes_may_be_on_several_lines_of_a_cell(project):
+    consent(project, ANA)
+    register(project, "consents", (ANA, "study", "city\nnome", "", "2024-02-01"))
+    assert (may_use(project, ANA), may_use(project, ANA, "cpf")) == (False, True)
+
+
 def test_the_lake_holds_neither_subjects_nor_the_key(project):
     consent(project, ANA, "bia@x.br")
     assert stat.S_IMODE((project.root / ".env").stat().st_mode) == 0o600

@@ -2,8 +2,11 @@
 
 from typing import TYPE_CHECKING
 
+from sqlglot import exp
+
 from pilake.pipeline.base import BronzeSpec, Personal
 from pilake.pipeline.derived import DerivedSpec
+from pilake.pipeline.references import BadSqlError, parse_query
 from pilake.pipeline.steps import Step, stored_name
 
 if TYPE_CHECKING:
@@ -40,6 +43,24 @@ def lineage(plan: "Plan", table: str) -> list[Step]:
 def datasets_of(plan: "Plan", table: str) -> list[Step]:
     """The personal bronze sources that a table draws on, directly or not."""
     return [step for step in lineage(plan, table) if personal_of(step)]
+
+
+def pairs_people(plan: "Plan", table: str) -> bool:
+    """Whether one row may hold the data of several people, because personal tables meet on its way from bronze."""
+    for step in lineage(plan, table):
+        personal = [name for name in step.inputs if datasets_of(plan, name)]
+        if len(personal) > 1 or (personal and step.sql and _repeats_a_table(step.sql)):
+            return True
+    return False
+
+
+def _repeats_a_table(sql: str) -> bool:
+    try:
+        tables = parse_query(sql).find_all(exp.Table)
+    except BadSqlError:  # SQL that only DuckDB understands
+        return True
+    names = [(table.db.lower(), table.name.lower()) for table in tables if table.name]
+    return len(set(names)) < len(names)
 
 
 def purpose_of(plan: "Plan", table: str) -> str | None:

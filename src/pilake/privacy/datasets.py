@@ -14,6 +14,7 @@ from pilake.lake.session import Session
 from pilake.pipeline.base import Personal
 from pilake.pipeline.problems import suggestion
 from pilake.pipeline.steps import Step
+from pilake.privacy.consents import attribute_among
 from pilake.privacy.keys import Key
 
 LINK = "chnfe"  # ties an invoice's items, payments and events to the invoice, which names the people
@@ -43,11 +44,14 @@ class Dataset:
     def subjects(self, schema: pa.Schema) -> list[str]:
         return _stored(self.personal.subject, schema)
 
-    def columns(self, schema: pa.Schema) -> list[str]:
-        """The personal columns of one table. If none is declared, all are."""
+    def columns(self, schema: pa.Schema) -> dict[str, str]:
+        """The personal columns of one table, each with what a consent calls it. If none is declared, all are."""
+        own = [column for column in schema if not column.name.startswith("_")]
         if not self.personal.columns:
-            return [name for name in schema.names if not name.startswith("_")]
-        return _stored(self.attributes, schema)
+            return {column.name: column.name for column in own}
+        spellings = {column.name: (column.name, plain_name(original_name(column))) for column in own}
+        found = {name: attribute_among(self.attributes, *names) for name, names in spellings.items()}
+        return {name: attribute for name, attribute in found.items() if attribute}
 
     def verify(self, main: pa.Schema, others: Iterable[pa.Schema]) -> None:
         """A misspelt name would leave the real column unguarded."""
@@ -71,7 +75,6 @@ class Dataset:
 
 
 def _stored(names: Iterable[str], schema: pa.Schema) -> list[str]:
-    """A file that repeats a header gives `nome` and `nome_2`, and a declaration of `nome` means both."""
     wanted = {plain_name(name) for name in names}
     own = (column for column in schema if not column.name.startswith("_"))
     return [column.name for column in own if {column.name, plain_name(original_name(column))} & wanted]

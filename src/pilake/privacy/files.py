@@ -1,17 +1,20 @@
 """Takes people out of a data file, and leaves the other records as they were."""
 
+import bz2
 import codecs
 import csv
 import gzip
 import io
+import lzma
 import re
 import shutil
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
@@ -29,7 +32,18 @@ MAX_DEPTH = 4  # archives in archives
 MAX_LINES = 200  # in one quoted cell
 _DECODER = msgspec.json.Decoder(float_hook=Decimal)
 _ENCODER = msgspec.json.Encoder(decimal_format="number")
-_DAMAGE = (OSError, EOFError, ValueError, KeyError, RuntimeError, zlib.error, zipfile.BadZipFile, pa.ArrowException)
+_UNPACKING = (zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+_DAMAGE = (OSError, EOFError, ValueError, KeyError, RuntimeError, pa.ArrowException, *_UNPACKING)
+_STREAMS: dict[bytes, Callable[..., Any]] = {
+    rb"\x1f\x8b": lambda file, mode: gzip.GzipFile("", mode, 6, file, 0),
+    rb"BZh\d1AY&SY": bz2.open,
+    rb"\xfd7zXZ\0": lzma.open,
+}
+# These may hold an identifier that a search of their bytes does not show: xls, 7z, RAR, zstd, Arrow, Avro, ORC, SQLite.
+_UNSEARCHABLE = re.compile(
+    rb"\xd0\xcf\x11\xe0|7z\xbc\xaf|Rar!\x1a|\x28\xb5\x2f\xfd|ARROW1|Obj\x01|ORC\W|SQLite format 3\0"
+)
+_plain_name = lru_cache(4096)(plain_name)  # every JSON record repeats its names
 
 
 @dataclass
@@ -47,11 +61,17 @@ class Cleaner:
         head = source.read(4096)
         source.seek(0)
         found = self.found
+        stream = next((opener for magic, opener in _STREAMS.items() if re.match(magic, head)), None)
         try:
+            if depth > MAX_DEPTH or _UNSEARCHABLE.match(head):
+                raise ValueError("it cannot be searched")
             if head.startswith(b"PAR1"):
                 self._parquet(source, target)
-            elif head.startswith((b"\x1f\x8b", b"PK\x03\x04")):
-                return self._packed(source, target, head, depth)
+            elif head.startswith(b"PK\x03\x04"):
+                self._zip(source, target, depth)
+            elif stream:
+                with stream(source, "rb") as inner, stream(target, "wb") as packed:
+                    return self._member(inner, packed, depth)
             else:
                 return self._plain(source, target, head)
         except _DAMAGE:
@@ -59,24 +79,21 @@ class Cleaner:
             _copy(source, target)
         return True
 
-    def _packed(self, source: IO[bytes], target: IO[bytes], head: bytes, depth: int) -> bool:
-        if depth == MAX_DEPTH:
-            raise ValueError("nested too deeply")
-        if head.startswith(b"\x1f\x8b"):
-            with gzip.open(source) as inner, gzip.GzipFile("", "wb", 6, target, 0) as out:
-                return self._member(inner, out, depth)
+    def _zip(self, source: IO[bytes], target: IO[bytes], depth: int) -> None:
         with zipfile.ZipFile(source) as archive:
             if "xl/workbook.xml" in archive.namelist():
                 self._workbook(source, target)
-                return True
+                return
             with zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED) as copy:
                 for member in archive.infolist():
+                    if self.finder.is_in(member.filename):  # named after the person, and so theirs
+                        self.found += 1
+                        continue
                     with archive.open(member) as packed, tempfile.TemporaryFile(dir=self.scratch) as cleaned:
                         if self._member(packed, cleaned, depth):
                             cleaned.seek(0)
-                            with copy.open(self.finder.blanked(member.filename), "w", force_zip64=True) as entry:
+                            with copy.open(member.filename, "w", force_zip64=True) as entry:
                                 shutil.copyfileobj(cleaned, entry)
-        return True
 
     def _member(self, source: Any, target: Any, depth: int) -> bool:
         with tempfile.TemporaryFile(dir=self.scratch) as before, tempfile.TemporaryFile(dir=self.scratch) as after:
@@ -104,8 +121,9 @@ class Cleaner:
         for sheet in book.worksheets:
             rows = [["" if value is None else str(value) for value in row] for row in sheet.values]
             places = next(filter(None, map(self._places, rows[:30])), [])
-            for number in reversed(self._hits(["\t".join(row) for row in rows])):
-                if self._is_own(["\t".join(rows[number])], [rows[number][place] for place in places]):
+            texts, named = ["\t".join(row) for row in rows], [[row[place] for place in places] for row in rows]
+            for number in reversed(self._hits(texts, named)):
+                if self._is_own(texts[number], named[number]):
                     sheet.delete_rows(number + 1)
                     continue
                 for cell, text in zip(sheet[number + 1], rows[number], strict=False):
@@ -157,21 +175,28 @@ class Cleaner:
     def _records(self, items: list[Any]) -> list[Any]:
         texts = [_ENCODER.encode(item).decode() for item in items]
         kept = dict(enumerate(items))
-        for number in self._hits(texts):
+        for number in self._hits(texts, list(map(self._subjects_in, items))):
             item = items[number]
             fields = item.get("_airbyte_data", item) if isinstance(item, dict) else {}
-            named = [str(value) for name, value in fields.items() if plain_name(name) in self.subjects]
+            named = [str(value) for name, value in fields.items() if _plain_name(name) in self.subjects]
             if isinstance(item, list) and any(isinstance(inner, dict | list) for inner in item):
                 kept[number] = self._records(item)
             elif not named and any(map(_holds_records, fields.values())):
                 kept[number] = {name: (self._records([value]) or [None])[0] for name, value in item.items()}
             elif _is_by_column(fields):
                 self.stuck = True
-            elif self._is_own([texts[number]], named):
+            elif self._is_own(texts[number], named):
                 del kept[number]
             else:
                 kept[number] = self._blanked(item)
         return list(kept.values())
+
+    def _subjects_in(self, value: Any) -> list[str]:
+        """The values of subject fields, at any depth."""
+        if not isinstance(value, dict):
+            return [one for item in value for one in self._subjects_in(item)] if isinstance(value, list) else []
+        own = [str(inner) for name, inner in value.items() if _plain_name(name) in self.subjects]
+        return own + self._subjects_in([inner for inner in value.values() if isinstance(inner, dict | list)])
 
     def _blanked(self, value: Any) -> Any:
         if isinstance(value, dict):
@@ -186,29 +211,38 @@ class Cleaner:
         mark, header = next(((mark, cells) for mark, cells in headers if self._places(cells)), (",", []))
         places = self._places(header)
         records = _joined(chain(first, lines), mark, len(header))
+
+        def subjects(record: str) -> list[str]:
+            if item := _json_line(record):
+                return self._subjects_in(item)
+            cells = _cells(_readable(record), mark) if places else []
+            return [cells[place] for place in places if len(cells) == len(header)]
+
         while batch := list(islice(records, BATCH)):
-            for number in self._hits(batch):
+            named = list(map(subjects, batch))
+            for number in self._hits(batch, named):
                 record, before = batch[number], self.found
-                if record.lstrip("ï»¿ ").startswith("{") and (item := _parsed(record.encode("latin-1", "replace"))):
+                if item := _json_line(record):
                     left = "".join(_ENCODER.encode(one).decode("latin-1") + "\n" for one in self._records([item]))
                     batch[number] = left if self.found > before else record
                 else:
-                    cells = _cells(record, mark)
-                    own = self._is_own([record], [cells[place] for place in places if len(cells) == len(header)])
-                    batch[number] = "" if own else self.finder.blanked(record)
+                    batch[number] = "" if self._is_own(record, named[number]) else self.finder.blanked(record)
             yield "".join(batch)
 
     def _places(self, header: Sequence[str]) -> list[int]:
         return [place for place, name in enumerate(header) if plain_name(name) in self.subjects]
 
-    def _hits(self, texts: list[str]) -> list[int]:
+    def _hits(self, texts: list[str], named: list[list[str]]) -> list[int]:
+        """The records to look at. Their subjects are read whole, as no search of text knows every spelling."""
         found = self.finder.mentions(pa.array(texts, pa.large_string()), loose=True)
+        theirs = self.finder.are(pa.array(list(chain.from_iterable(named)), pa.large_string()))
+        found[np.repeat(np.arange(len(named)), list(map(len, named)))[theirs]] = True
         return [int(number) for number in np.flatnonzero(found)]
 
-    def _is_own(self, text: list[str], subjects: list[str]) -> bool:
+    def _is_own(self, text: str, subjects: list[str]) -> bool:
         """Judges one record as a table's row is judged, and counts it."""
         columns = {f"subject_{number}": [value] for number, value in enumerate(subjects)}
-        traces = self.finder.traces(pa.table({**columns, "text": text}), list(columns))
+        traces = self.finder.traces(pa.table({**columns, "text": [text]}), list(columns))
         self.found += bool(traces)
         return bool(traces.own[0])
 
@@ -225,6 +259,10 @@ def _parsed(data: bytes | str) -> Any:
         return _DECODER.decode(data.removeprefix(codecs.BOM_UTF8) if isinstance(data, bytes) else data)
     except (msgspec.DecodeError, UnicodeDecodeError):
         return None
+
+
+def _json_line(line: str) -> Any:
+    return _parsed(line.encode("latin-1", "replace")) if line.lstrip("ï»¿ ").startswith("{") else None
 
 
 def _is_json_lines(reader: IO[str]) -> bool:

@@ -48,7 +48,7 @@ def gate(
     marks = [f"_subject_{number}" for number in range(len(subjects))]
     named = _with_subjects(session, selection, dict(zip(marks, subjects, strict=True)))
     own = dataset.columns(schema)
-    attributes = list(dict.fromkeys([*own, *dataset.columns(main.schema)]))
+    attributes = list(dict.fromkeys([*own.values(), *dataset.columns(main.schema).values()]))
     path = scratch / f"gate-{uuid.uuid4().hex}.parquet"
     if not _judge(session.stream(f"SELECT {listed(marks)} FROM ({named})"), permit, attributes, own, tally, path):
         return Gated(rows)
@@ -56,7 +56,7 @@ def gate(
     session.keep(table, f"SELECT DISTINCT * FROM read_parquet({literal(escaped(str(path)))})")
     path.unlink()
 
-    denials = {name: f"g._denies_{attributes.index(name)}" for name in own}
+    denials = {name: f"g._denies_{attributes.index(attribute)}" for name, attribute in own.items()}
     denials |= dict.fromkeys(CATCH_ALL, " OR ".join(f"g._denies_{number}" for number in range(len(attributes))))
     columns = ", ".join(
         f"if({denials[name]}, NULL, t.{identifier(name)}) AS {identifier(name)}"
@@ -88,15 +88,15 @@ def _with_subjects(session: Session, selection: Selection, subjects: dict[str, s
 
 
 def _judge(
-    batches: pa.RecordBatchReader, permit: Permit, attributes: list[str], own: list[str], tally: Tally, path: Path
+    batches: pa.RecordBatchReader, permit: Permit, attributes: list[str], own: dict[str, str], tally: Tally, path: Path
 ) -> bool:
     """Write the identifiers that lose a row or a value to a file. Gives whether there are any."""
     writer = None
     try:
         for subjects in _grouped(batches):
             verdict = permit.judge(subjects.columns, attributes, tally)
-            for name in own:
-                tally.blank(name, np.count_nonzero(verdict.denied.get(name, False)))
+            for name, attribute in own.items():
+                tally.blank(name, np.count_nonzero(verdict.denied.get(attribute, False)))
             exceptions = np.logical_or.reduce([~verdict.released, *verdict.denied.values()])
             if exceptions.any():
                 found = subjects.filter(exceptions).append_column("_released", [verdict.released[exceptions]])

@@ -19,7 +19,7 @@ from pilake.lake.session import Session
 from pilake.lake.snapshot import Snapshot
 from pilake.lake.writing import TableWriter, writing
 from pilake.pipeline.plan import Plan
-from pilake.pipeline.purposes import datasets_of, personal_of, purpose_of
+from pilake.pipeline.purposes import personal_of, purpose_of
 from pilake.pipeline.reach import may_overlap
 from pilake.privacy.datasets import LINK, Dataset
 from pilake.privacy.files import Cleaner
@@ -55,7 +55,7 @@ class StoredFile:
 
 class Holdings:
     def __init__(self, registry: Registry, plan: Plan, finder: Finder, session: Session, scratch: Path) -> None:
-        self._registry, self._plan, self._finder = registry, plan, finder
+        self._registry, self._plan, self.finder = registry, plan, finder
         self._lake, self._session, self._scratch = registry.lake, session, scratch
         self.datasets = [Dataset(step) for step in plan.steps.values() if personal_of(step)]
 
@@ -78,13 +78,13 @@ class Holdings:
         return purpose if terms.datasets and terms.is_duty else None
 
     def place(self, table: Snapshot, main: Snapshot | None) -> Place:
-        sources = [Dataset(step) for step in datasets_of(self._plan, table.name)]
-        if not sources:
-            return Place(self._finder, [])
+        terms = Terms(self._registry, self._plan, table.name, purpose_of(self._plan, table.name) or "")
+        if not terms.datasets:
+            return Place(self.finder, [])
         if not table.name.startswith("bronze."):
             rows = f"({self._session.scan(table, table.files, table.schema)})"
-            return Place(self._finder, subject_columns(self._session, rows, self._registry, sources, self._scratch))
-        place = Place(self._finder, sources[0].subjects(table.schema), loose=True)
+            return Place(self.finder, subject_columns(self._session, rows, terms, self._scratch))
+        place = Place(self.finder, terms.datasets[0].subjects(table.schema), loose=True)
         if main and main.name != table.name and LINK in table.schema.names:
             own = [rows[LINK].filter(traces.own) for rows, traces in self.traces(main, main)]
             return replace(place, invoices=pa.concat_arrays([*own, pa.array([], pa.string())]))
@@ -118,7 +118,7 @@ class Holdings:
             if entry.key.endswith(".parquet") and entry.key.count("/") == 2 and entry.key not in live:
                 with self._lake.store.open(entry.key) as file:
                     try:
-                        if any(self._finder.traces(rows, []) for rows in pq.ParquetFile(file).iter_batches()):
+                        if any(self.finder.traces(rows, []) for rows in pq.ParquetFile(file).iter_batches()):
                             return True
                     except pa.ArrowException:  # half a file
                         return True
@@ -140,11 +140,11 @@ class Holdings:
     def clean(self, file: StoredFile, *, write: bool) -> Cleaner:
         store = self._lake.store
         subjects = [plain_name(name) for dataset in file.datasets for name in dataset.personal.subject]
-        cleaner = Cleaner(self._finder, subjects, self._scratch)
+        cleaner = Cleaner(self.finder, subjects, self._scratch)
         with tempfile.TemporaryFile(dir=self._scratch) as cleaned:
             with store.open(file.key) as source:
                 kept = cleaner.clean(source, cleaned)
-            if self._finder.is_in(file.key):  # a file that is named after the person is theirs
+            if self.finder.is_in(file.key):  # a file that is named after the person is theirs
                 cleaner.found, cleaner.stuck, kept = cleaner.found or 1, False, False
             if write and not kept:
                 store.delete([file.key])
@@ -157,10 +157,10 @@ class Holdings:
 
     def leftovers(self, table: Snapshot) -> Iterator[str]:
         """What is remembered about a table and mentions the people, such as a cursor or a file's name."""
-        if self._finder.is_in(repr((table.state.source, table.state.replaced))):
+        if self.finder.is_in(repr((table.state.source, table.state.replaced))):
             yield f"the saved state of {table.name} (clear it with `pilake state {table.name} --reset`)"
         summary = f"{SUMMARIES}/{table.name}.json"
-        if self._finder.is_in((self._lake.store.get(summary) or b"").decode()):
+        if self.finder.is_in((self._lake.store.get(summary) or b"").decode()):
             self._lake.store.delete([summary])
 
     def _take_as_loaded(self, key: str, digest: str) -> None:

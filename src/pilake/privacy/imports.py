@@ -1,16 +1,12 @@
-"""Checks a file of purposes, contracts or consents, and adds all of it to the registry or none."""
+"""Changes to the registry: the import of a file, all of it or none, and a revocation."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta, tzinfo
-from typing import Any
+from datetime import UTC, datetime
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pilake.errors import DataError
 from pilake.lake.catalog import Lake
 from pilake.lake.names import plain_name
 from pilake.lake.types import TIMESTAMP
@@ -18,12 +14,8 @@ from pilake.pipeline.purposes import purpose_name
 from pilake.privacy.consents import EVERY, SCHEMA
 from pilake.privacy.identifiers import CPF_LIMIT, LONG_NUMBER, NUMBER, identify
 from pilake.privacy.registry import Entry, Revision, revising
+from pilake.privacy.sheet import Sheet
 
-COLUMNS = {
-    "purposes": ("dataset", "purpose", "basis"),
-    "contracts": ("contract", "dataset", "purpose", "valid_from", "valid_to"),
-    "consents": ("subject", "purpose", "attributes", "granted_at", "revoked_at"),
-}
 # The bases of articles 7 and 11, each with the other names that it goes by.
 BASES = {
     "consent": "consentimento",
@@ -39,74 +31,11 @@ BASES = {
     "fraud_prevention": "prevencao_a_fraude",
 }
 _BASIS_NAMES = {name: basis for basis, others in BASES.items() for name in (basis, *others.split())}
-_DAY_FIRST = re.compile(r"(\d\d?)[/.-](\d\d?)[/.-](\d{4})(?:,? +(\d\d?)(:.*))?")
-_SHOWN = 10
-
-
-@dataclass
-class Sheet:
-    """A file's cells as text. Mistakes are told by row and column, never by value."""
-
-    name: str
-    kind: str
-    cells: pa.Table
-    zone: tzinfo = UTC
-    mistakes: list[tuple[int, str]] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        names = [plain_name(name) for name in self.cells.column_names]
-        if wrong := [name for name in COLUMNS[self.kind] if names.count(name) != 1]:
-            raise DataError(
-                f"{self.name} must have exactly one column called {', '.join(wrong)}. Nothing was imported.",
-                f"The header of a file of {self.kind} is {','.join(COLUMNS[self.kind])}.",
-            )
-        self.cells = self.cells.rename_columns(names)
-
-    def read(self, column: str, parse: Callable[[str], Any], kind: pa.DataType) -> pa.Array:
-        """`parse` is called once for each distinct cell, and raises ValueError with what is wrong."""
-        distinct = self.cells[column].cast(pa.string()).fill_null("").combine_chunks().dictionary_encode()
-        values, order = [], distinct.indices.to_numpy()
-        wrong: dict[str, list[int]] = {}
-        for position, text in enumerate(distinct.dictionary.to_pylist()):
-            try:
-                values.append(parse(text.strip()))
-            except ValueError as error:
-                values.append(None)
-                wrong.setdefault(f"{column} {error}", []).append(position)
-        for message, found in wrong.items():
-            self.refuse(np.isin(order, found), message)
-        return pa.array(values, kind).take(order)
-
-    def refuse(self, rows: Any, message: str) -> None:
-        flags = rows if isinstance(rows, np.ndarray) else rows.fill_null(False).to_numpy(zero_copy_only=False)
-        self.mistakes += [(int(row) + 2, message) for row in np.flatnonzero(flags)]
-
-    def verify(self) -> None:
-        if self.mistakes:
-            lines = [f"{self.name}, row {row}: {message}." for row, message in sorted(self.mistakes)[:_SHOWN]]
-            count = (
-                f"Nothing was imported: the file has {len(self.mistakes):,} mistake(s), counting the header as row 1."
-            )
-            raise DataError("\n".join([*lines, count]), "Correct them and import it again.")
-
-    def instant(self, text: str, *, end: bool = False) -> datetime | None:
-        """With `end`, a date stands for the end of its day."""
-        if not text:
-            return None
-        if match := _DAY_FIRST.fullmatch(text):
-            text = f"{match[3]}-{match[2]:0>2}-{match[1]:0>2}" + (f" {match[4]:0>2}{match[5]}" if match[4] else "")
-        try:
-            moment = datetime.fromisoformat(re.sub(" ?UTC$", "Z", text.replace("/", "-")))
-            if end and moment.year < 9999 and not (moment.hour or moment.minute or moment.second):
-                moment += timedelta(days=1)
-            return (moment if moment.tzinfo else moment.replace(tzinfo=self.zone)).astimezone(UTC)
-        except (ValueError, OverflowError):
-            raise ValueError("is not a date such as 2026-01-31, 31/01/2026 or 2026-01-31 14:30-03:00") from None
 
 
 def import_rules(lake: Lake, sheet: Sheet, *, whole: bool = False) -> dict[str, int]:
     """Purposes or contracts. An entry replaces the one with the same names; with `whole`, the file replaces all."""
-    columns = {"dataset": sheet.read("dataset", dataset_name, pa.string())}
+    columns = {"dataset": sheet.read("dataset", _dataset, pa.string())}
     columns["purpose"] = sheet.read("purpose", _purpose, pa.string())
     if sheet.kind == "purposes":
         identity: tuple[str, ...] = ("dataset", "purpose")
@@ -221,12 +150,12 @@ def _merge(registry: Revision, rows: pa.Table, operation: str, *, corrects: bool
     return {"added": added, "replaced": replaced}
 
 
-def dataset_name(text: str) -> str:
+def _dataset(text: str) -> str:
     return _filled(plain_name(text.lower().removeprefix("bronze.")))
 
 
 def attribute_list(text: str) -> str:
-    names = {part.strip() if part.strip() == EVERY else plain_name(part) for part in re.split("[|;,]", text)} - {""}
+    names = {part.strip() if part.strip() == EVERY else plain_name(part) for part in re.split("[|;,\n]", text)} - {""}
     if not names:
         raise ValueError("is empty: write * or column names joined by |")
     return EVERY if EVERY in names else "|".join(sorted(names))

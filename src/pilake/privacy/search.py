@@ -17,11 +17,14 @@ from pilake.privacy.registry import Entry
 
 ERASED = "[erased]"
 # For each kind of identifier: a quick test for Arrow, and what to cut out of the text that passes it.
+# Numbers are cut in two ways, since 123456789-09 is one CPF, and 123456789 09 may be a CPF and something else.
 _PATTERNS = {
     "pseudonym": ("p_[0-9a-f]{32}", identifiers.PSEUDONYM_PATTERN),
-    "number": (
-        r"\d{3}[. ]?\d{3}[-/. ]?\d\d",
-        r"(?<!\d)(?:\d\d\.\d{3}\.\d{3}/\d{4}-\d\d|\d{9,18}|\d{1,3}[. ]?\d{3}[. ]?\d{3}[-/. ]?\d\d)(?!\d)",
+    "number": (r"\d{9}|\d[eE]\+?\d", r"(?<!\d)(?:\d[.,]\d{1,17}[eE]\+?\d\d?|\d{9,18})(?!\d)"),
+    "grouped": (
+        r"\d{3}[., ]\d{3}|\d{6} ?[-/ \x{2010}-\x{2015}]",
+        r"(?<!\d)(?:\d\d?\.\d{3}\.\d{3}/\d{4}-\d\d|\d\d?(?:\.\d{3}){3}|\d\d?(?:,\d{3}){3}(?!\.\d{3})"
+        r"|\d{1,3}[. ]?\d{3}[. ]?\d{3}(?: ?[-/\u2010-\u2015] ?|[. ])?\d\d)(?!\d)",
     ),
     "email": ("@", r"(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)+"),
     "text": (r"\S{8}", r"\w+(?:[.-]\w+)*"),
@@ -73,9 +76,10 @@ class Finder:
         self._key = key
         entries = list(people)
         self._tokens = np.array([entry["subject"] for entry in entries], np.int64)
-        self._kinds = {"pseudonym", *(entry["kind"].replace("zeros", "number") for entry in entries)} - {"short"}
+        kinds = {entry["kind"].replace("zeros", "number") for entry in entries} - {"short"}
+        self._kinds = ["pseudonym", *["grouped"] * ("number" in kinds), *sorted(kinds)]
         # A CPF that starts with three zeros is short once a spreadsheet has had it.
-        self.has_short = any(entry["kind"] in ("short", "zeros") for entry in entries)
+        self._has_short = any(entry["kind"] in ("short", "zeros") for entry in entries)
         self._telling = np.array([entry["subject"] for entry in entries if entry["kind"] != "short"], np.int64)
 
     def mentions(self, values: Any, *, loose: bool = False) -> np.ndarray:
@@ -87,7 +91,7 @@ class Finder:
         if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
             return np.isin(self._key.tokens_of(values), self._telling) if looks_like_cpfs(values) else found
         text = pc.replace_substring(as_text(values), "\0", "")  # which is most of UTF-16
-        for name in (*self._kinds, *["short"] * (loose and self.has_short)):
+        for name in (*self._kinds, *["short"] * (loose and self._has_short)):
             quick, exact = _PATTERNS[name]
             rows = np.flatnonzero(pc.match_substring_regex(text, quick).fill_null(False).to_numpy(False))
             words = [re.findall(exact, cell) for cell in text.take(rows).to_pylist()]
@@ -96,6 +100,10 @@ class Finder:
                 hits = np.isin(self._key.tokens_of(pa.array(flat)), wanted)
                 found[np.repeat(rows, list(map(len, words)))[hits]] = True
         return found
+
+    def are(self, values: Any) -> np.ndarray:
+        """The cells that are one of the identifiers, and nothing more."""
+        return np.isin(self._key.tokens_of(values), self._tokens)
 
     def is_in(self, text: str) -> bool:
         return bool(self.mentions(pa.array([text]))[0])

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pilake.pipeline.plan import Plan
-from pilake.pipeline.purposes import datasets_of
+from pilake.pipeline.purposes import datasets_of, pairs_people
 from pilake.privacy.datasets import Dataset
 from pilake.privacy.registry import LEGAL_OBLIGATION, Registry
 
@@ -34,6 +34,7 @@ class Terms:
     def __init__(self, registry: Registry, plan: Plan, table: str, purpose: str) -> None:
         self.registry, self.purpose = registry, purpose
         self.datasets = [Dataset(step) for step in datasets_of(plan, table)]
+        self.pairs_people = pairs_people(plan, table)
         self._bases = {dataset.name: registry.bases(dataset.name, purpose) for dataset in self.datasets}
         self.by_consent = [dataset for dataset in self.datasets if "consent" in self._bases[dataset.name]]
         self.attributes = None  # any column, unless every dataset lists its own

@@ -11,23 +11,21 @@ from pilake.lake.names import plain_name
 from pilake.lake.quoting import identifier, listed
 from pilake.lake.session import Session
 from pilake.lake.writing import TableWriter
-from pilake.privacy.datasets import Dataset
 from pilake.privacy.identifiers import LONG_NUMBER, NUMBER, identify
 from pilake.privacy.keys import Key
-from pilake.privacy.registry import Registry
+from pilake.privacy.standing import Terms
 
 SAMPLE_ROWS = 2000
 Chooser = Callable[[np.ndarray], np.ndarray]  # flags some of the tokens that it is given
 
 
-def subject_columns(
-    session: Session, relation: str, registry: Registry, datasets: Sequence[Dataset], scratch: Path
-) -> list[str]:
+def subject_columns(session: Session, relation: str, terms: Terms, scratch: Path) -> list[str]:
     """The columns that hold the datasets' subjects, or their pseudonyms.
 
     They are known by their values, since a Spark job does not say where a column came from. A column of small
     numbers must also have kept its name: doses of 1 and 2 are not customers 1 and 2.
     """
+    registry, datasets = terms.registry, terms.datasets
     names = {plain_name(name) for dataset in datasets for name in dataset.personal.subject}
     unseen: dict[str, np.ndarray] = {}
     for column in session.schema(relation):
@@ -46,13 +44,19 @@ def subject_columns(
         return [name for name, left in unseen.items() if not len(left)]
 
     found = cross_off(np.concatenate([registry.erased, registry.rows["subject"].to_numpy()]))
+    mains = filter(None, (session.lake.stored(dataset.main) for dataset in datasets))
+    others = {name for main in mains for name in main.schema.names} - names
     wanted = max(len(dataset.personal.subject) for dataset in datasets)
     with Session(session.lake, scratch / "people") as reader:
         for tokens in (batch for dataset in datasets for batch in dataset.tokens(reader, registry.key)):
-            if len(found) >= min(wanted, len(unseen)):
+            if len(set(found) - others) >= wanted or len(found) == len(unseen):
                 break
             found = cross_off(tokens)
-    return found
+    if terms.pairs_people:
+        return found
+    # A column such as `referred_by` holds known people too, but the row is not theirs.
+    named, renamed = [name for name in found if name in names], [name for name in found if name not in others]
+    return next((columns for columns in (named, renamed) if len(columns) >= wanted), found)
 
 
 def choose(rows: pa.RecordBatch, subjects: Sequence[str], key: Key, chooser: Chooser) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""A person's requests: all that the lake holds on them, and its erasure.
+"""Erases a person from the whole lake.
 
 An erasure is first written to the registry, which at once shuts the person out of gates and loads. Every later stage
 can be repeated, so one that is interrupted is finished by running it again.

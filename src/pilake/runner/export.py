@@ -3,12 +3,15 @@
 from datetime import UTC, datetime
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from pilake.lake.catalog import Lake
 from pilake.pipeline.purposes import datasets_of, purpose_of
 from pilake.privacy.records import Record
 from pilake.privacy.registry import Entry, Registry
+from pilake.privacy.search import Finder, Traces
 from pilake.runner.context import Run
 from pilake.runner.erasure import searching
 
@@ -20,7 +23,8 @@ def export(run: Run, person: Entry) -> dict[str, Any]:
     with searching(run, [person]) as (holdings, _):
         for family in holdings.families().values():
             for table in family:
-                for rows, traces in holdings.traces(table, family[-1]):
+                for rows, found in holdings.traces(table, family[-1]):
+                    traces = found if table.name.startswith("bronze.") else _narrowed(found, rows, holdings.finder)
                     if traces.own.any():
                         tables.setdefault(table.name, []).extend(rows.filter(traces.own).to_pylist())
                     for column, flags in traces.mentions.items():  # the rest of such a row is somebody else's
@@ -44,3 +48,13 @@ def export(run: Run, person: Entry) -> dict[str, Any]:
         "records_in_files": files,
         "tables_built_from_these_datasets": uses,
     }
+
+
+def _narrowed(traces: Traces, rows: pa.RecordBatch, finder: Finder) -> Traces:
+    """A derived row that has the person only inside a longer value, such as a list of CPFs, is about others too."""
+    own = traces.own & np.logical_or.reduce([finder.are(values) for values in rows.columns])
+    mentions = dict(traces.mentions)
+    for name in rows.schema.names if (shared := traces.own & ~own).any() else ():
+        if (flags := shared & finder.mentions(rows[name])).any():
+            mentions[name] = mentions.get(name, False) | flags
+    return Traces(own, mentions)

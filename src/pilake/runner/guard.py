@@ -114,10 +114,8 @@ class Guard:
                 consents += now.consents if self._permits[owner.name].needs_consent else []
             elif datasets_of(self._run.plan, name):
                 state = selection.main.state
-                theirs, terms = (
-                    Standing(**state.privacy),
-                    Terms(self.registry, self._run.plan, name, self.terms.purpose),
-                )
+                theirs = Standing(**state.privacy)
+                terms = Terms(self.registry, self._run.plan, name, self.terms.purpose)
                 behind = not (lenient or state.run_id == self._run.id) and len(terms.changes(theirs, terms.now())[0])
                 if behind or len(terms.erased_since(theirs)) or (theirs.rules != terms.rules and terms.by_consent):
                     raise RefusedError(
@@ -225,7 +223,7 @@ class Guard:
         return "FROM _guarded"
 
     def subjects(self, session: Session, relation: str) -> list[str]:
-        return subject_columns(session, relation, self.registry, self.terms.datasets, self._writer.scratch)
+        return subject_columns(session, relation, self.terms, self._writer.scratch)
 
     def _spare(self, target: Target, key: list[str], subjects: list[str]) -> None:
         session, stored = target.session, target.stored()
@@ -279,7 +277,7 @@ class Guard:
         if not self._step.incremental:  # a rebuild would lose what earlier runs added
             return True
         nameless = " AND ".join(f"{identifier(name)} IS NULL" for name in subjects)
-        mixes = len(self.terms.datasets) > 1 or _MIXES.search(self._step.sql or job_code(session.lake, self._step))
+        mixes = self.terms.pairs_people or _MIXES.search(self._step.sql or job_code(session.lake, self._step))
         return not (other_rules or mixes or (self.terms.by_consent and session.count(f"{rows} WHERE {nameless}")))
 
     def _no_subject(self) -> ConfigError:

@@ -34,8 +34,9 @@ def import_file(
     from zoneinfo import ZoneInfo
 
     from pilake.lake.catalog import Lake
-    from pilake.privacy.imports import Sheet, import_consents, import_rules
+    from pilake.privacy.imports import import_consents, import_rules
     from pilake.privacy.registry import Registry
+    from pilake.privacy.sheet import Sheet
     from pilake.sources.file import read_table
 
     if replace and kind == "consents":
