@@ -10,7 +10,7 @@ from urllib.parse import unquote
 import yaml
 from pydantic import TypeAdapter, ValidationError
 
-from pilake.cli.output import print_table, size_text
+from pilake.cli.output import print_table
 from pilake.cli.template import SCHEMA_FILE
 from pilake.errors import ConfigError, DataError
 from pilake.lake.names import column_names, plain_name
@@ -25,6 +25,7 @@ from pilake.sources.download import public_url
 from pilake.sources.file.formats import KEEP_RAW
 from pilake.sources.file.preview import Preview, preview
 from pilake.sources.locate import is_web, workspace_path
+from pilake.units import format_size
 from pilake.workspace import Workspace
 
 
@@ -114,7 +115,7 @@ def _show(seen: Preview) -> None:
     files = seen.files
     size = sum(file.size for file in files)
     facts = [("files", files[0].name if len(files) == 1 else f"{len(files):,}, from {files[0].name}")]
-    facts += [("size", size_text(size))] if size else []
+    facts += [("size", format_size(size))] if size else []
     facts += [(key, "tab" if value == "\t" else value) for key, value in seen.found.items() if value]
     if seen.rejects:
         facts.append(("unreadable", f"{len(seen.rejects):,} of the first lines, from line {seen.rejects[0].line}"))

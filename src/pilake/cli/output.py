@@ -39,14 +39,6 @@ def _printable(value: Any) -> str:
     return "" if value is None else re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda m: repr(m[0])[1:-1], str(value))
 
 
-def size_text(size: float) -> str:
-    for unit in ("B", "KiB", "MiB", "GiB"):
-        if size < 1024:
-            break
-        size /= 1024 if unit != "GiB" else 1
-    return f"{size:.0f} {unit}" if unit == "B" else f"{size:.1f} {unit}"
-
-
 def require_yes(yes: bool, would: str) -> None:
     """A destructive command says what it would do, and stops there without --yes."""
     if not yes:
