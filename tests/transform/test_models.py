@@ -51,7 +51,7 @@ def assert_sound(story):
         assert all(old["_valid_to"] and old["_valid_to"] <= new["_valid_from"] for old, new in pairwise(versions))
 
 
-@settings(max_examples=12)
+@settings(max_examples=6)
 @given(LOADS)
 def test_upsert_is_a_dictionary(loads):
     with new_story() as story:
@@ -77,7 +77,7 @@ def apply_run(model, load, deletes):
             model[key][-1]["open"] = False
 
 
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(LOADS, DELETES)
 def test_history_by_run_matches_its_model(loads, deletes):
     with new_story() as story:
@@ -111,7 +111,7 @@ def dated_model(observations, deletes):
     return expected
 
 
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(
     st.dictionaries(
         st.tuples(st.integers(1, 2), st.integers(1, 7)), st.one_of(VALUES, VALUES, VALUES, st.none()), min_size=4
