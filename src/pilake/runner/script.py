@@ -1,5 +1,6 @@
 """`pilake privacy run`: runs a user's pandas script in this process, behind the gate."""
 
+import gc
 import importlib.util
 import sys
 import traceback
@@ -45,8 +46,13 @@ def show(workspace: Workspace, tree: Any, arguments: dict[str, Any]) -> str:
 def run_script(workspace: Workspace, path: Path, tree: Any, arguments: dict[str, Any], argv: list[str]) -> "Guard":
     if importlib.util.find_spec("pandas") is None:
         raise ConfigError("pandas is not installed beside Pilake.", "Install pilake[pandas].")
-    from pilake.lake.catalog import Lake
-    from pilake.privacy.script.guard import Guard, Stopped
+    gc.disable()  # imports leave no garbage, and searching them for it, now and at exit, costs as much as the gate
+    try:
+        from pilake.lake.catalog import Lake
+        from pilake.privacy.script.guard import Guard, Stopped
+    finally:
+        gc.freeze()
+        gc.enable()
 
     code = compile(tree, str(path), "exec", dont_inherit=True)
     guard = Guard(Lake(workspace), **arguments)
