@@ -194,3 +194,12 @@ def test_the_command_needs_yes_for_a_short_retention_and_goes_on_past_a_broken_t
     assert "bronze.orders has lost its state file" in done.stderr
     assert len(data_files(project, "bronze.orders")) == 2
     assert len(data_files(project, "silver.orders")) == 1
+
+
+def test_a_column_called_file_index_does_not_misdirect_trimming(project):
+    project.pipeline("shop", "bronze: {orders: {source: file, path: data/*.csv, mode: incremental, key: id, keep: 0s}}")
+    for number, row in enumerate(("1,1", "2,0", "1,2")):
+        project.write(f"data/{number}.csv", f"id,file_index\n{row}\n")
+        project.run("shop")
+    assert maintained(project)["bronze.orders"].trimmed_rows == 1
+    assert project.rows("SELECT id, file_index FROM bronze_all.orders ORDER BY id") == [(1, 2), (2, 0)]

@@ -104,6 +104,9 @@ class Session:
         if snapshot is None or not files:
             columns = [f"NULL::{sql_type(column.type)} AS {identifier(column.name)}" for column in schema]
             return f"SELECT {', '.join(columns)}{', 0 AS _file' if numbered else ''} LIMIT 0"
+        if numbered and "file_index" in schema.names:  # it hides DuckDB's own column of that name
+            each = (f"SELECT *, {n} AS _file FROM ({self.scan(snapshot, [f], schema)})" for n, f in enumerate(files))
+            return " UNION ALL ".join(each)
         paths = ", ".join(literal(self.location(snapshot.key(file), file.size)) for file in files)
         fields = ", ".join(
             f"{literal(c.name)}: {{name: {literal(c.name)}, type: {literal(sql_type(c.type))}, default_value: NULL}}"

@@ -116,7 +116,6 @@ class Target:
     ) -> Change:
         """Replace the stored rows of some keys with new rows. Only the files that hold those keys are rewritten."""
         stored, files = self.stored(table), self.candidates(keys, key, table)
-        # Only the key is read: a column called file_index would hide DuckDB's own, which numbers the files.
         numbered = self.session.scan(stored, files, pa.schema(map(schema.field, key)), numbered=True)
         hit = self.session.stream(f"SELECT DISTINCT _file FROM ({numbered}) t SEMI JOIN {keys} USING ({listed(key)})")
         touched = [files[number] for number in sorted(hit.read_all()[0].to_pylist())]
