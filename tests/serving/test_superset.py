@@ -98,14 +98,23 @@ def sql(superset, text, database="Lake"):
     return superset.call("POST", "/api/v1/sqllab/execute/", body)["data"]
 
 
+def in_lake(shop, query):
+    """Through the command, because the threads of this process's Delta client may belong to another network."""
+    return json.loads(shop.cli("sql", query, "--format", "json", check=True).stdout)
+
+
+def rows(shop, query):
+    return [tuple(row.values()) for row in in_lake(shop, query)]
+
+
 def assert_dashboard_equals_gold(shop, page):
     answers = []
     page.on("response", collect := lambda reply: "/chart/data" in reply.url and answers.append(reply))
     page.goto(f"{shop.superset.login.url}/superset/dashboard/shop/")
-    [(revenue, orders)] = shop.rows("SELECT sum(revenue), sum(orders) FROM gold.revenue")
+    [(revenue, orders)] = rows(shop, "SELECT sum(revenue), sum(orders) FROM gold.revenue")
     expect(page.locator(".header-line")).to_have_text([f"{float(revenue):,}", str(orders)], timeout=WAIT)
     expect(page.locator(".chart-container canvas")).to_have_count(2, timeout=WAIT)
-    by_region = shop.rows("SELECT region, sum(orders), sum(revenue)::DOUBLE FROM gold.revenue GROUP BY 1")
+    by_region = rows(shop, "SELECT region, sum(orders), sum(revenue)::DOUBLE FROM gold.revenue GROUP BY 1")
     for region, count, _ in by_region:
         row = page.locator(".chart-container tbody tr", has=page.get_by_text(region, exact=True))
         expect(row.locator("td").nth(1)).to_have_text(str(count), timeout=WAIT)
@@ -117,7 +126,7 @@ def assert_dashboard_equals_gold(shop, page):
     assert slices == pytest.approx({region: total for region, _, total in by_region})
     months = drawn["echarts_timeseries_bar"]["data"]
     bars = {(row["month"], key): value for row in months for key, value in row.items() if key != "month" and value}
-    gold = shop.rows("SELECT epoch_ms(month), region, revenue::DOUBLE FROM gold.revenue")
+    gold = rows(shop, "SELECT epoch_ms(month), region, revenue::DOUBLE FROM gold.revenue")
     assert bars == pytest.approx({(month, region): total for month, region, total in gold})
     return revenue
 
@@ -127,7 +136,7 @@ def test_the_example_dashboard_shows_the_gold_tables_numbers_and_after_a_run_the
     page.screenshot(path=tmp_path / "dashboard.png")
     add_order(shop, 61, "1234.50")
     assert "Warning" not in shop.cli("run", "shop", check=True).stderr
-    assert assert_dashboard_equals_gold(shop, page) - before == 1234.5
+    assert assert_dashboard_equals_gold(shop, page) - before == pytest.approx(1234.5)
     assert {urlsplit(url).hostname for url in page.loaded if url.startswith("http")} == {"127.0.0.1"}
 
 
@@ -185,7 +194,7 @@ def test_publishing_follows_the_files_and_keeps_what_people_changed(shop, s3):
     ]
     assert sql(superset, "SELECT * FROM application.sales") == [{"other": 1}]
     filtered = "SELECT count(*) AS n FROM business.sales WHERE revenue > 700.5 AND region LIKE 'S%' AND region > 'A'"
-    assert sql(superset, filtered) == shop.sql(filtered) != [{"n": 0}]
+    assert sql(superset, filtered) == in_lake(shop, filtered) != [{"n": 0}]
     datasets = {row["table_name"]: row["id"] for row in superset.listed("dataset", "table_name")}
     columns = superset.call("GET", f"/api/v1/dataset/{datasets['silver_stores']}")["result"]["columns"]
     assert {"list": "VARCHAR", "order": "TIMESTAMP"}.items() <= {c["column_name"]: c["type"] for c in columns}.items()
@@ -196,7 +205,7 @@ def test_publishing_follows_the_files_and_keeps_what_people_changed(shop, s3):
     assert [row["dashboard_title"] for row in superset.listed("dashboard", "dashboard_title")] == ["Loja"]
 
     shop.write("dags/pipelines/shop.yml", original.replace("type: bar", "type: line").rpartition("      - {")[0])
-    shop.run("shop", only=["silver.stores"], rebuild=True)
+    shop.cli("rebuild", "silver.stores", "--yes", check=True)
     shop.cli("publish", check=True)
     kinds = sorted(row["viz_type"] for row in superset.listed("chart", "viz_type"))
     assert kinds == ["big_number_total", "big_number_total", "echarts_timeseries_line", "pie"]
@@ -211,7 +220,7 @@ def test_with_the_dremio_stack_up_superset_can_query_through_it(shop):
     try:
         assert "Warning" not in done.stderr, done.stderr
         query = "SELECT count(*) AS n FROM business.sales"
-        assert sql(shop.superset, query, "Lake through Dremio") == shop.sql(query)
+        assert sql(shop.superset, query, "Lake through Dremio") == in_lake(shop, query)
     finally:
         shop.cli("stack", "down", "dremio", check=True)
 

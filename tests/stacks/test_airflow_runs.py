@@ -167,7 +167,7 @@ def cases(pc, postgres, redis, tmp_path_factory):
         work = textwrap.indent(HOOK_WORK.format(url=pages.url, password=PASSWORD), " " * 8).strip()
         project.write(
             "dags/by_portainer.py",
-            example("## Any Portainer").replace("...", work),
+            example("## Any Portainer").replace('print("The stack is up.")', work),
         )
         url = airflow.enter_context(portainer_standin(pc, tmp_path_factory.mktemp("portainer"), "2.45"))
         key = PortainerApi(url).set_up(PASSWORD, setup_token=SETUP_TOKEN)

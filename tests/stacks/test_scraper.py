@@ -118,6 +118,15 @@ def test_each_run_appends_its_own_scrape_and_the_log_hides_the_password(shop, ca
 
 
 @docker
+def test_the_output_of_a_scraper_of_personal_data_is_not_logged(shop, caplog):
+    define(shop, "people", "print('Maria Silva'); sys.exit(3)", personal={"subject": "cpf"})
+    with caplog.at_level(logging.INFO, "pilake"), pytest.raises(TransientError, match=r"status 3.*not kept"):
+        shop.run("people")
+    (shop.root / "dags/pipelines/people.yml").unlink()
+    assert "Maria Silva" not in caplog.text
+
+
+@docker
 def test_staging_needs_a_login_and_a_scraper_reaches_only_its_own_database(shop):
     with MongoClient(shop.machine.address("ingestion", "mongodb", 27017), directConnection=True) as stranger:
         assert stranger.admin.command("hello")["setName"] == "staging"

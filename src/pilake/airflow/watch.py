@@ -57,7 +57,7 @@ def _watch(gateway: Gateway) -> None:
                 query = select(*columns, TaskInstance.external_executor_id).where(TaskInstance.state == "queued")
                 rows = session.execute(query).all()
             now = datetime.now(UTC)
-            queued = [Queued(dag, queue, (now - since).total_seconds()) for dag, queue, since, _ in rows if since]
+            queued = [Queued(dag, str(queue), (now - at).total_seconds()) for dag, queue, at, _ in rows if at]
             waiting.attend(queued, gateway.roster.workers())
             lost.requeue({row.external_executor_id: row.queue for row in rows if row.external_executor_id})
             if time.monotonic() > tidy_at:

@@ -258,7 +258,9 @@ class BucketStore:
             )
         if re.search(r"StorageFull|507 Insufficient", text):
             return TransientError(f"{server} has no free disk.", "Free some space, or run `pilake maintain`.")
-        return TransientError(f"{server} failed: {text.splitlines()[0][:300]}.", "Check that it is up, and try again.")
+        # delta-rs gives the cause in coloured lines below the first, and obstore a dump after a blank one.
+        cause = " ".join(re.sub(r"\x1b\[[\d;]*m|↳", "", text.partition("\n\n")[0]).split())
+        return TransientError(f"{server} failed: {cause[:400]}.", "Check that it is up, and try again.")
 
 
 Store = FolderStore | BucketStore

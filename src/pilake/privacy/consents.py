@@ -42,7 +42,7 @@ class Grants:
         return self.allowed[self.attributes.index(attribute if attribute in self.attributes else EVERY)][rows]
 
     def consents(self, rows: np.ndarray) -> np.ndarray:
-        return self.allowed.any(axis=0)[rows]
+        return np.asarray(self.allowed.any(axis=0))[rows]
 
     def beyond(self, other: "Grants", attributes: Sequence[str] | None) -> np.ndarray:
         """The people who allow something here that they do not allow in `other`. None stands for any attribute."""

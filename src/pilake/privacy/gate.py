@@ -96,7 +96,7 @@ def _judge(
         for subjects in _grouped(batches):
             verdict = permit.judge(subjects.columns, attributes, tally)
             for name, attribute in own.items():
-                tally.blank(name, np.count_nonzero(verdict.denied.get(attribute, False)))
+                tally.blank(name, int(np.count_nonzero(verdict.denied.get(attribute, False))))
             exceptions = np.logical_or.reduce([~verdict.released, *verdict.denied.values()])
             if exceptions.any():
                 found = subjects.filter(exceptions).append_column("_released", [verdict.released[exceptions]])

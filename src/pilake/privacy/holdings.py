@@ -169,7 +169,7 @@ class Holdings:
         if folder != UPLOADS:
             return
         with self._lake.store.open(key) as file:
-            before = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+            before = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
         for step in self._plan.steps.values():
             if vars(step.spec).get("source") == "file" and not (self._lake.workspace.root / name).exists():
                 with writing(self._lake, step.outputs[0], self._scratch) as writer:

@@ -46,7 +46,7 @@ def gate_frame(
         if name in verdict.denied:
             denied = verdict.denied[name][verdict.released]
             flat.isetitem(place, _nullable(flat.iloc[:, place]).mask(denied))
-            tally.blank(name, np.count_nonzero(denied))
+            tally.blank(name, int(np.count_nonzero(denied)))
     for place, kind in enumerate(flat.dtypes):
         if isinstance(kind, pd.CategoricalDtype) and (place in guarded or not kind.ordered):  # these are written too
             flat.isetitem(place, flat.iloc[:, place].cat.remove_unused_categories())

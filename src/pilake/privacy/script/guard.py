@@ -225,7 +225,7 @@ class Guard:
 
     def _audit(self, event: str, args: tuple[Any, ...]) -> None:
         """Python calls this for every file that is opened or renamed, by whichever module."""
-        if event not in ("open", "os.rename") or isinstance(args[0], int) or getattr(self._inside, "depth", 0):
+        if event not in ("open", "os.rename") or isinstance(args[0], int) or getattr(self._inside, "depth", False):
             return
         name = os.fsdecode(args[0])
         if name.endswith(_CODE) or name.startswith((f"{sys.prefix}/lib", f"{sys.base_prefix}/lib", "/usr/share")):

@@ -49,7 +49,7 @@ class _Nothing:
     def close(self) -> None: ...
 
 
-_CHECKER = etree.XMLParser(target=_Nothing(), encoding="utf-8", resolve_entities=False)  # type: ignore[arg-type]
+_CHECKER = etree.XMLParser(target=_Nothing(), encoding="utf-8", resolve_entities=False)
 
 
 def plain_xml(data: bytes, encoding: str | None = None) -> bytes:
