@@ -17,7 +17,7 @@ demo: .venv/.base
 ui: .venv/.base
 	$(BIN)/pilake ui
 
-# The two halves run side by side. Tests fetch the servers that they need.
+# Tests fetch the servers that they need.
 test: .venv/.dev
 	$(BIN)/python -m tests.lanes $(PYTEST_ARGS)
 

@@ -28,6 +28,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if SERVERS & set(item.fixturenames):
             item.add_marker(pytest.mark.server)
+        if "cluster" in item.fixturenames:
+            item.add_marker(pytest.mark.cluster)
         if "warm_spark" in item.fixturenames:
             item.add_marker(pytest.mark.spark)
 

@@ -19,15 +19,21 @@ import pytest
 
 from pilake.cluster import images
 from pilake.cluster.client import MasterClient
-from pilake.cluster.settings import MasterSettings
+from pilake.cluster.settings import MasterSettings, update_dotenv
 from pilake.errors import TransientError
 from pilake.workspace import Workspace
 from tests.support.cluster_api import Airflow
 from tests.support.docker import Network, run
 from tests.support.docker_images import build
+from tests.support.spark import SHORT_JOBS
 from tests.support.tools import ROOT, wait_for
 
 PORTAINER = "portainer/portainer-ce:2.45.3-alpine"
+SHORT_WAITS = {
+    "AIRFLOW__SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT": "50",
+    "PILAKE_LOST_AFTER": "45",
+    "PILAKE_LOCK_SECONDS": "30",
+}
 _SHARED = pytest.StashKey()
 _STAGE = """
 import pathlib, sys
@@ -156,7 +162,7 @@ def cluster(pytestconfig):
     if _SHARED not in pytestconfig.stash:
         shared = Cluster()
         pytestconfig.add_cleanup(shared.close)
-        shared.__enter__().write(".env", "PILAKE_LOST_AFTER=45\n")  # one test waits for it
+        update_dotenv(shared.__enter__().root, SHORT_WAITS | SHORT_JOBS)
         shared.start()
         first = shared.network.host("pc1", worker_images())
         shared.join("pc1", f"--mac {first.mac}", first)

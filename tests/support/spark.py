@@ -11,6 +11,7 @@ from pilake.errors import PilakeError
 from pilake.transform.spark import jars
 from tests.support.tools import CACHE, conda_bin, missing, stop_tree
 
+SHORT_JOBS = {"PILAKE_SPARK_JAVA_OPTIONS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"}
 # Runs Pilake's own driver for each manifest, as spark-submit would, but keeps the JVM between jobs.
 _SERVER = """
 import json, os, sys
@@ -43,7 +44,7 @@ def spark_settings():
                 jars.install(folder)
             except PilakeError as error:
                 missing(str(error))
-    return {"PILAKE_SPARK_JARS": str(folder)}
+    return {"PILAKE_SPARK_JARS": str(folder), **SHORT_JOBS}
 
 
 class WarmSpark:
@@ -62,7 +63,6 @@ class WarmSpark:
         own = ("spark.local.dir", "spark.sql.warehouse.dir")
         lines = [line for line in job.properties.read_text().splitlines() if not line.startswith(own)]
         lines += [f"{name}={self.folder / name}" for name in own]
-        lines.append("spark.driver.extraJavaOptions=-XX:TieredStopAtLevel=1 -XX:+UseSerialGC")
         (self.folder / "properties").write_text("\n".join(lines))
         arguments = f"--master local[1] --properties-file {self.folder / 'properties'} pyspark-shell"
         read, write = os.pipe()

@@ -139,10 +139,10 @@ def _submit(target: Target, runner: SparkRunner, found: list[Path], manifest: di
     )
     verdict_file = scratch / "verdict.json"
     verdict_file.unlink(missing_ok=True)  # a replay submits several jobs from one scratch folder
-    folders = {"spark.local.dir": str(scratch / "spark"), "spark.sql.warehouse.dir": str(scratch / "warehouse")}
-    write_properties(
-        submission.properties, {**folders, **configuration(master, settings, lake.store, found, runner.conf)}
-    )
+    conf = {"spark.local.dir": str(scratch / "spark"), "spark.sql.warehouse.dir": str(scratch / "warehouse")}
+    if options := lake.workspace.setting("PILAKE_SPARK_JAVA_OPTIONS"):
+        conf |= {f"spark.{part}.extraJavaOptions": options for part in ("driver", "executor")}
+    write_properties(submission.properties, conf | configuration(master, settings, lake.store, found, runner.conf))
     submission.manifest.touch(mode=0o600)  # the set-up's argument may be a key
     submission.manifest.write_text(json.dumps({**manifest, "verdict": str(verdict_file), "worker": os.getpid()}))
     runner.submit(submission)
