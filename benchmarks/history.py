@@ -24,6 +24,7 @@ COPY (
 ) TO '{path}'
 """
 STEP = """
+import sys
 from pilake.cli.commands.run import _keep_pandas_out
 from pilake.pipeline.plan import load_plan
 from pilake.runner.context import Run
@@ -31,22 +32,20 @@ from pilake.runner.step import run_step
 from pilake.workspace import Workspace
 _keep_pandas_out()
 plan = load_plan(Workspace("."))
-run_step(Run(workspace=Workspace("."), plan=plan, id="bench"), plan.step("silver.sellers"))
+run_step(Run(workspace=Workspace("."), plan=plan, id="bench"), plan.step(sys.argv[1]))
 """
-# A plain upsert, which keeps no history.
+# A plain upsert, which keeps no history. Asking it to update only the rows that differ takes delta-rs over 4 GB.
 BARE = """
-import os, sys, pyarrow.parquet as pq
+import os, sys, pyarrow as pa, pyarrow.parquet as pq
 from deltalake import DeltaTable, write_deltalake
-table, whole = sys.argv[1], pq.ParquetFile("sellers.parquet")
+table = sys.argv[1]
+rows = pa.Table.from_batches(pq.ParquetFile(f"{table}.parquet").iter_batches(8192))
 if os.path.exists(table):
-    merge = DeltaTable(table).merge(
-        pq.ParquetFile(f"{table}.parquet").read(), "t.id = s.id", "s", "t", streamed_exec=False
-    )
-    differs = "t.territory != s.territory OR t.phone != s.phone"
-    done = merge.when_matched_update_all(differs).when_not_matched_insert_all().execute()
-    assert done["num_target_rows_updated"] == whole.metadata.num_rows // 100
+    merge = DeltaTable(table).merge(rows, "t.id = s.id", "s", "t", streamed_exec=False)
+    done = merge.when_matched_update_all().when_not_matched_insert_all().execute()
+    assert done["num_target_rows_updated"] == len(rows)
 else:
-    write_deltalake(table, whole.read())
+    write_deltalake(table, rows)
 """
 DBT = {
     "dbt/dbt_project.yml": "name: bench\nprofile: bench\nflags: {send_anonymous_usage_stats: false}\n",
@@ -58,31 +57,29 @@ SELECT * FROM '../sellers.parquet'
 }
 
 
-def second_load(folder, rows, peers):
-    project = Project(folder)
-    table = {
-        "sql": "FROM bronze.sellers",
-        "write": "history",
-        "key": "id",
-        "track": ["territory", "pay"],
-        "ignore": "hired",
-    }
-    project.pipeline(
-        "p", {"bronze": {"sellers": {"source": "file", "path": "sellers.parquet"}}, "silver": {"sellers": table}}
-    )
+def second_load(folder, rows, others):
+    """The table `sellers` is given every row each time, and `changed` only those that have changed."""
+    project, names = Project(folder), ("sellers", "changed")
+    history = {"write": "history", "key": "id", "track": ["territory", "pay"], "ignore": "hired"}
+    silver = {name: {"sql": f"FROM bronze.{name}", **history} for name in names}
+    silver["changed"]["deletes"] = "keep"
+    bronze = {name: {"source": "file", "path": f"{name}.parquet"} for name in names}
+    project.pipeline("p", {"bronze": bronze, "silver": silver})
     for path, text in DBT.items():
         project.write(path, text)
-    commands = {"Pilake": ([sys.executable, "-c", STEP], folder), **peers}
+    commands = {"Pilake": ([sys.executable, "-c", STEP, "silver.sellers"], "."), **others}
     costs = {}
     for changed in (False, True):
         duckdb.sql(ROWS.format(rows=rows, changed=changed, path=folder / "sellers.parquet"))
-        duckdb.sql(f"COPY (FROM '{folder}/sellers.parquet' WHERE id % 100 = 0) TO '{folder}/changed.parquet'")
-        project.run("p", only=["bronze.sellers"])
+        some = f"id % {100 if changed or not others else 1} = 0"
+        duckdb.sql(f"COPY (FROM '{folder}/sellers.parquet' WHERE {some}) TO '{folder}/changed.parquet'")
+        project.run("p", only=[f"bronze.{name}" for name in names])
         for name, (command, place) in commands.items():
             costs[name, changed] = cost = measure(command, folder / place)
             print(f"{name}, {rows:,} rows, {'1% changed' if changed else 'first load'}: {cost}", flush=True)
-    counts = project.rows("SELECT count(*), count(*) FILTER (_updated_at > _valid_from) FROM silver.sellers")
-    assert counts == [(rows + rows // 200, rows // 200)]
+    for name in names if others else names[:1]:
+        counts = project.rows(f"SELECT count(*), count(*) FILTER (_updated_at > _valid_from) FROM silver.{name}")
+        assert counts == [(rows + rows // 200, rows // 200)]
     return costs
 
 
@@ -95,15 +92,17 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         if options.only != "memory":
             dbt = peer_python("dbt", "dbt-duckdb==1.10.*", "dbt-core==1.10.*").with_name("dbt")
-            peers = {
+            only = ", given only the changes"
+            others = {
                 "Bare merge": ([sys.executable, "-c", BARE, "sellers"], "."),
-                "Bare merge given only the changed rows": ([sys.executable, "-c", BARE, "changed"], "."),
+                f"Pilake{only}": ([sys.executable, "-c", STEP, "silver.changed"], "."),
+                f"Bare merge{only}": ([sys.executable, "-c", BARE, "changed"], "."),
                 "dbt-duckdb snapshot": ([dbt, "snapshot"], "dbt"),
             }
-            costs = second_load(Path(folder, "small"), options.rows, peers)
-            met.append(
-                target("CPU against a bare merge", costs["Pilake", True].cpu / costs["Bare merge", True].cpu, at_most=2)
-            )
+            costs = second_load(Path(folder, "small"), options.rows, others)
+            for way in ("", only):
+                ratio = costs[f"Pilake{way}", True].cpu / costs[f"Bare merge{way}", True].cpu
+                met.append(target(f"CPU against a bare merge{way}", ratio, at_most=2))
         if options.only != "speed":
             costs = second_load(Path(folder, "large"), options.rows * 10, {})
             met.append(
