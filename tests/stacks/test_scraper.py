@@ -222,9 +222,10 @@ def test_staging_can_be_synced_through_an_airbyte_server(shop, tmp_path, monkeyp
         for name, value in {**minio.new_lake(), "AIRFLOW_CONN_AIRBYTE": server.connection}.items():
             monkeypatch.setenv(name, value)
         define(shop, "synced", "out.insert_one({'name': 'café', 'data': 1})", server="airbyte")
-        shop.run("synced")
-        shop.run("synced")
-        assert shop.rows("SELECT name, data FROM bronze.synced") == [("café", 1)] * 2
+        for _ in range(2):  # as commands, because the threads of this process's Delta client are on another network
+            shop.cli("run", "synced", check=True)
+        shown = shop.cli("sql", "SELECT name, data FROM bronze.synced", "--format", "csv", check=True).stdout
+        assert shown.split()[1:] == ["café,1"] * 2
         assert [job["status"] for job in server.jobs.values()] == ["succeeded"] * 2
     assert staged(shop, "synced") == 0
 
