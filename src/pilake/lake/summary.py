@@ -31,6 +31,12 @@ class Report:
     warnings: list[str] = field(default_factory=list)
     on_progress: Callable[[float, float | None], None] | None = field(default=None, repr=False, compare=False)
 
+    def __str__(self) -> str:
+        figures = [f"{getattr(self, name):,} {name}" for name in ("read", "written", "rejected", "rescued")]
+        figures += [f"{name}: {count:,}" for name, count in self.counts.items()]
+        figures += [f"check {check.name} failed: {check.failed:,}" for check in self.checks if check.failed]
+        return f"{self.table}{'' if self.changed else ' is unchanged'}: {', '.join(figures)} ({self.seconds:.1f} s)"
+
     def count(self, name: str, amount: int = 1) -> None:
         """Add to a figure of this step's own, such as `documents` or `rows withheld`."""
         self.counts[name] = self.counts.get(name, 0) + amount
