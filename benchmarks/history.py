@@ -25,12 +25,12 @@ COPY (
 """
 STEP = """
 import sys
-from pilake.cli.commands.run import _keep_pandas_out
+from pilake.cli.startup import keep_pandas_out
 from pilake.pipeline.plan import load_plan
 from pilake.runner.context import Run
 from pilake.runner.step import run_step
 from pilake.workspace import Workspace
-_keep_pandas_out()
+keep_pandas_out()
 plan = load_plan(Workspace("."))
 run_step(Run(workspace=Workspace("."), plan=plan, id="bench"), plan.step(sys.argv[1]))
 """

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from pilake.cli.startup import keep_pandas_out
 from pilake.errors import ConfigError
 from pilake.workspace import Workspace
 
@@ -28,6 +29,7 @@ def sql(
     from pilake.lake.session import Session
     from pilake.runner.functions import add_functions
 
+    keep_pandas_out()
     workspace = Workspace.find()
     lake = Lake(workspace)
     versions = {}

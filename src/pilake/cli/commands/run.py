@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pilake.cli.output import print_summary, progress_bars, require_yes
+from pilake.cli.startup import keep_pandas_out
 from pilake.lake.summary import CheckResult, Report
 from pilake.workspace import Workspace
 
@@ -79,7 +80,7 @@ def _run_here(run: "Run", steps: "list[Step]") -> int:
     from pilake.runner.local import run_steps
     from pilake.runner.publish import publish_after_run
 
-    _keep_pandas_out()
+    keep_pandas_out()
     reports = {step.table: Report(step.table) for step in steps}
     with progress_bars(reports.values()):
         failed = run_steps(run, steps, reports)
@@ -118,19 +119,3 @@ def _run_in_airflow(workspace: Workspace, name: str, steps: "list[Step]", allow_
             print(f"Error: {error}", file=sys.stderr)
         print(f"Airflow's log is {embedded.log}.", file=sys.stderr)
         raise typer.Exit(1)
-
-
-def _keep_pandas_out() -> None:
-    """Arrow imports pandas, if it can, on its first array: half a second and 50 MiB that a run has no use for."""
-    import pyarrow as pa
-
-    class NoPandas:
-        def find_spec(self, name: str, *_: object) -> None:
-            if name == "pandas":
-                raise ImportError(name)
-
-    sys.meta_path.insert(0, finder := NoPandas())
-    try:
-        pa.array([1])
-    finally:
-        sys.meta_path.remove(finder)
