@@ -25,7 +25,7 @@ COPY (
 """
 STEP = """
 import sys
-from pilake.cli.startup import keep_pandas_out
+from pilake.startup import keep_pandas_out
 from pilake.pipeline.plan import load_plan
 from pilake.runner.context import Run
 from pilake.runner.step import run_step

@@ -1,7 +1,7 @@
 """A year of small loads: python -m benchmarks.small_loads [--loads 2000] [--minio]
 
 One lake takes the rows in many loads, with upkeep between, and another takes them at once. Then both take further
-loads and answer a query, in turns. The retention is the default, so no version has expired: the worst case for the log.
+loads and answer a query, in turns. Each upkeep keeps the versions since the one before, which stand for the default week.
 """
 
 import argparse
@@ -10,10 +10,11 @@ import statistics
 import tempfile
 import time
 from contextlib import ExitStack, closing
+from datetime import timedelta
 from pathlib import Path
 
 from benchmarks.measure import PILAKE, measure, target
-from pilake.runner.upkeep.maintain import maintain, retention_of
+from pilake.runner.upkeep.maintain import maintain
 from tests.support.project import Project
 from tests.support.servers import minio_server
 
@@ -45,8 +46,9 @@ def as_command(project, *arguments):
     return cost.cpu, cost.wall
 
 
-def upkeep(project):
-    assert not [done.error for done in maintain(project.workspace, retention_of(project.workspace)) if done.error]
+def upkeep(project, since):
+    week = timedelta(seconds=time.time() - since)
+    assert not [done.error for done in maintain(project.workspace, week) if done.error]
 
 
 def compare(label, many, once):
@@ -57,11 +59,13 @@ def compare(label, many, once):
 
 
 def run(many, once, database, loads):
+    since = time.time()
     for load in range(loads):
         add_sales(database, load)
         many.run("shop")
         if (load + 1) % UPKEEP_EVERY == 0 or load + 1 == loads:
-            upkeep(many)
+            upkeep(many, since)
+            since = time.time()
     once.run("shop")
     table = many.lake.require("bronze.sales")
     print(f"{table.state.load_id} loads left {table.rows:,} rows in {len(table.files)} data file(s)")

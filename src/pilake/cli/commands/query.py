@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from pilake.cli.startup import keep_pandas_out
 from pilake.errors import ConfigError
+from pilake.startup import keep_pandas_out
 from pilake.workspace import Workspace
 
 app = typer.Typer()

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pilake.cli.output import print_summary, progress_bars, require_yes
-from pilake.cli.startup import keep_pandas_out
 from pilake.lake.summary import CheckResult, Report
+from pilake.startup import keep_pandas_out
 from pilake.workspace import Workspace
 
 if TYPE_CHECKING:

@@ -18,6 +18,7 @@ from typing import TypeVar
 from pilake.errors import TransientError
 from pilake.sources.nfe.feed import Document
 from pilake.sources.nfe.parser import Parsed, Parser
+from pilake.startup import keep_pandas_out
 
 Note = TypeVar("Note")
 QUEUED = 3  # batches for each worker, so that none idles while the parent writes a row group
@@ -97,16 +98,8 @@ class _Worker:
             self._process.kill()
 
 
-class _NoPandas:
-    """Arrow imports pandas if it can, which costs each worker a second and 50 MiB."""
-
-    def find_spec(self, name: str, *_: object) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError(name)
-
-
 def serve() -> None:
-    sys.meta_path.insert(0, _NoPandas())
+    keep_pandas_out()
     scratch = Path(sys.argv[1])
     with suppress(BrokenPipeError, FileNotFoundError):  # the parent is gone, and its scratch folder may be too
         parser = pickle.loads((scratch / "parser").read_bytes())

@@ -1,10 +1,10 @@
-"""Keeps a command's start-up short."""
+"""Keeps a process's start-up short."""
 
 import sys
 
 
 def keep_pandas_out() -> None:
-    """Arrow imports pandas, if it can, on its first array: half a second and 50 MiB that a command has no use for."""
+    """Arrow imports pandas, if it can, on its first array: half a second and 50 MiB that Pilake has no use for."""
     import pyarrow as pa
 
     class NoPandas:
