@@ -1,7 +1,7 @@
 """A year of small loads: python -m benchmarks.small_loads [--loads 2000] [--minio]
 
 One lake takes the rows in many loads, with upkeep between, and another takes them at once. Then both take further
-loads and answer a query, in turns. Each upkeep keeps the versions since the one before, which stand for the default week.
+loads and answer a query, in turns. Each upkeep keeps the versions since the one before: the default week.
 """
 
 import argparse
