@@ -29,7 +29,7 @@ SETTINGS = {
     "PILAKE_COMMIT_ROWS": "1",
     "PILAKE_DISK_RESERVE": "32m",
 }
-UPKEEP_EVERY = 10
+UPKEEP = "pilake_upkeep"
 
 
 def main():
@@ -37,6 +37,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=100)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--first", type=int, default=0, help="the number of the first round, to go on or to repeat one")
+    parser.add_argument("--upkeep-every", type=int, default=10, metavar="ROUNDS")
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # unwind, so that the disk is unmounted
     ended = []
@@ -65,11 +66,17 @@ def main():
 
 def play(rounds, options):
     for number in range(options.first, options.first + options.rounds):
-        if number % UPKEEP_EVERY == UPKEEP_EVERY - 1:
-            rounds.trigger("pilake_upkeep", f"round-{number}")
+        if (number + 1) % options.upkeep_every == 0:
+            rounds.trigger(UPKEEP, f"round-{number}")
         rounds.play(planned(options.seed, number))
     rounds.finish()
-    print("Runs of pilake_upkeep:", dict(Counter(run["state"] for run in rounds.airflow.runs("pilake_upkeep"))))
+    airflow = rounds.airflow
+    states = {run["dag_run_id"]: airflow.wait(UPKEEP, run["dag_run_id"]) for run in airflow.runs(UPKEEP)}
+    print(f"Runs of {UPKEEP}:", dict(Counter(states.values())))
+    for run in (run for run, state in states.items() if state == "failed"):
+        for attempt in range(1, airflow.tasks(UPKEEP, run)["maintain"]["try_number"] + 1):
+            print(f"{run}, try {attempt}: {airflow.log(UPKEEP, run, 'maintain', attempt)[-1500:]}")
+    airflow.run(UPKEEP)  # the next one makes up for any that failed
 
 
 def summarise(ended):
