@@ -135,9 +135,10 @@ def measure(cluster, label, pipelines, idle_seconds, files=None):
     before = counters(host)
     time.sleep(idle_seconds)
     cpu, written = ((after - first) * 60 / idle_seconds for first, after in zip(before, counters(host), strict=True))
+    samples.append(memory_mib(host))
     print(
         f"{label}: peak {max(samples):.0f} MiB, runs {seconds:.0f} s, {oom_kills(host)} OOM kills; idle "
-        f"{memory_mib(host):.0f} MiB, {cpu:.1f} CPU-s and {written / 1e6:.2f} MB written a minute",
+        f"{samples[-1]:.0f} MiB, {cpu:.1f} CPU-s and {written / 1e6:.2f} MB written a minute",
         flush=True,
     )
     return max(samples)
