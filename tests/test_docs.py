@@ -23,7 +23,7 @@ def blocks(page, language):
 
 def shell(project, script):
     env = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    done = subprocess.run(["bash", "-ec", script], cwd=project.root, env=env, capture_output=True, text=True)
+    done = subprocess.run(["bash", "-ec", script], cwd=project.root, env=env, input="", capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
@@ -69,7 +69,8 @@ def test_the_spark_page(spark_project):
 @pytest.mark.slow
 def test_the_lake_page(project):
     write_workspace(project.root, examples=True)
-    assert "Removed gold.revenue" in shell(project, blocks("docs/lake.md", "sh")[0])
+    output = shell(project, blocks("docs/lake.md", "sh")[0])
+    assert "is at version 0 already" in output and "Removed gold.revenue" in output
 
 
 @pytest.mark.slow
@@ -90,3 +91,15 @@ def test_the_readme_from_a_file_to_a_query(project):
     (script,) = [block for block in blocks("README.md", "sh") if "pilake add" in block]
     script = "\n".join(line for line in script.splitlines() if not line.startswith("pip "))
     assert "1234.56" in shell(project, script)
+
+
+@pytest.mark.slow
+def test_the_upkeep_page(project, tmp_path):
+    write_workspace(project.root, examples=True)
+    project.run("shop")
+    (tmp_path / "phrase").write_text("correct horse battery")
+    recovery = re.search(r"(?s)   ```sh\n(.*?)   ```", (ROOT / "docs/upkeep.md").read_text())[1]
+    script = "".join([*blocks("docs/upkeep.md", "sh"), recovery, 'pilake sql "SELECT sum(orders) FROM gold.revenue"'])
+    for path, name in {"/mnt/usb/pilake": "backup", "~/.pilake-passphrase": "phrase", "~/lakehouse": "new"}.items():
+        script = script.replace(path, str(tmp_path / name))
+    assert shell(project, script).split()[-1] == "59"

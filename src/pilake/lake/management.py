@@ -61,7 +61,8 @@ def restore_table(lake: Lake, table: str, version: int) -> Snapshot:
     """Bring back a version's rows and progress. Later versions stay in the history, so this too can be undone."""
     main_table(lake, table)
     with scratch_folder(lake.workspace) as scratch, writing(lake, table, scratch) as writer:
-        writer.restore(at_version(lake, table, version))
+        if writer.base is None or writer.base.version != version:
+            writer.restore(at_version(lake, table, version))
     restored = lake.require(table)
     update_summary(lake.store, table, **table_facts(restored))
     return restored

@@ -60,7 +60,10 @@ def restore(table: str, version: Annotated[int, typer.Option(help="From `pilake 
     from pilake.lake.management import restore_table
 
     restored = restore_table(_lake(), table, version)
-    print(f"{table} holds the {restored.rows:,} row(s) of version {version} again, as version {restored.version}.")
+    if restored.version == version:
+        print(f"{table} is at version {version} already.")
+    else:
+        print(f"{table} holds the {restored.rows:,} row(s) of version {version} again, as version {restored.version}.")
 
 
 @app.command()
