@@ -6,9 +6,11 @@ import subprocess
 import sys
 from decimal import Decimal
 
+import psutil
 import pytest
 
 from pilake.cli import main
+from tests.support.tools import wait_for
 
 
 @pytest.fixture
@@ -148,3 +150,16 @@ def test_a_terminal_shows_progress_bars(project):
         os.close(screen)
     assert process.wait() == 0
     assert re.search(r"bronze\.orders.*━.*60 rows", shown.decode())
+
+
+def test_a_signal_ends_a_query_that_has_no_rows_to_give_yet(project):
+    endless = "SELECT count(*) AS n FROM range(1000000000000) WHERE hash(range) = 9"
+    project.pipeline("p", {"silver": {"slow": {"sql": endless}}})
+    with subprocess.Popen(project.command("run", "p"), cwd=project.root) as run:
+        try:
+            wait_for(lambda: sum(psutil.Process(run.pid).cpu_times()[:2]) > 4, "the query to be under way")
+            run.terminate()
+            assert run.wait(60) == 143
+        finally:
+            run.kill()
+    assert not project.lake.stored("silver.slow")

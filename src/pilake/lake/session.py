@@ -2,10 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import duckdb
 import pyarrow as pa
@@ -20,6 +21,7 @@ from pilake.lake.store import BucketStore
 if TYPE_CHECKING:
     from pilake.lake.bucket_files import BucketFiles
 
+T = TypeVar("T")
 BATCH_ROWS = 32_768
 _ABOUT_THE_SQL = ("Parser", "Binder", "Catalog", "Not implemented", "Permission", "Dependency", "Missing Extension")
 
@@ -30,6 +32,7 @@ class Session:
     def __init__(self, lake: Lake, scratch: Path) -> None:
         self.lake = lake
         self._files: BucketFiles | None = None
+        self._thread = ThreadPoolExecutor(1)
         setting = lake.workspace.setting
         try:
             self.connection = duckdb.connect(
@@ -54,13 +57,14 @@ class Session:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._thread.shutdown()
         self.connection.close()
 
     def run(self, sql: str) -> None:
-        self.connection.execute(sql)
+        self._interruptibly(lambda: self.connection.execute(sql))
 
     def row(self, sql: str) -> tuple[Any, ...]:
-        return self.connection.execute(sql).fetchall()[0]
+        return self._interruptibly(lambda: self.connection.execute(sql).fetchall()[0])
 
     def count(self, rows: str) -> int:
         """`rows` is what follows FROM."""
@@ -79,8 +83,26 @@ class Session:
 
     def stream(self, sql: str) -> pa.RecordBatchReader:
         """A query's rows. The next query ends the stream."""
-        result = self.connection.sql(sql)
-        return pa.table({}).to_reader() if result is None else result.to_arrow_reader(BATCH_ROWS)
+        result = self._interruptibly(lambda: self.connection.sql(sql))
+        if result is None:
+            return pa.table({}).to_reader()
+        reader = self._interruptibly(lambda: result.to_arrow_reader(BATCH_ROWS))
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            while (batch := self._interruptibly(lambda: next(reader, None))) is not None:
+                yield batch
+
+        return pa.RecordBatchReader.from_batches(reader.schema, batches())
+
+    def _interruptibly(self, call: Callable[[], T]) -> T:
+        """Python handles a signal, such as a timeout or Ctrl+C, only on a main thread that is not inside DuckDB."""
+        future = self._thread.submit(call)
+        try:
+            return future.result()
+        finally:
+            while not future.done():
+                self.connection.interrupt()
+                wait([future], 0.1)
 
     def schema(self, relation: str) -> pa.Schema:
         return self.stream(f"SELECT * FROM {relation} LIMIT 0").schema
