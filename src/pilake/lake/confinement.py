@@ -1,11 +1,10 @@
 """Keeps a session's SQL away from files that are not its own."""
 
-import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from pilake.lake.layout import WORK, table_folder
-from pilake.lake.quoting import literal
+from pilake.lake.quoting import escaped, literal
 from pilake.lake.selection import Selection
 from pilake.lake.session import Session
 
@@ -25,8 +24,3 @@ def confine(session: Session, selections: Iterable[Selection], tables: Sequence[
         spellings = dict.fromkeys([*names, *map(escaped, names)])
         session.run(f"SET {setting} = [{', '.join(map(literal, spellings))}]")
     session.run("SET enable_external_access = false")
-
-
-def escaped(path: str) -> str:
-    """A path that DuckDB will not take for a glob."""
-    return re.sub(r"[\[*?]", r"[\g<0>]", path)

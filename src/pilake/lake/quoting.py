@@ -1,5 +1,6 @@
 """Names, text and types written safely into DuckDB SQL."""
 
+import re
 from collections.abc import Iterable
 
 import pyarrow as pa
@@ -48,3 +49,8 @@ def sql_type(kind: pa.DataType) -> str:
     if pa.types.is_struct(kind):
         return f"STRUCT({', '.join(f'{identifier(child.name)} {sql_type(child.type)}' for child in kind)})"
     return _TYPES[kind]
+
+
+def escaped(path: str) -> str:
+    """A path that DuckDB will not take for a glob."""
+    return re.sub(r"[\[*?]", r"[\g<0>]", path)

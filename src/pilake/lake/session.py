@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from pilake.errors import ConfigError, DataError, PilakeError, TransientError
 from pilake.lake.catalog import Lake
-from pilake.lake.quoting import identifier, listed, literal, qualified, sql_type
+from pilake.lake.quoting import escaped, identifier, listed, literal, qualified, sql_type
 from pilake.lake.selection import Selection
 from pilake.lake.snapshot import DataFile, Snapshot
 from pilake.lake.store import BucketStore
@@ -111,7 +111,7 @@ class Session:
         """The name by which DuckDB opens one object of the lake."""
         store = self.lake.store
         if not isinstance(store, BucketStore):
-            return re.sub(r"[\[*?]", r"[\g<0>]", store.uri(key))
+            return escaped(store.uri(key))
         if self._files is None:
             from pilake.lake.bucket_files import BucketFiles
 

@@ -13,8 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pilake.lake.confinement import escaped
-from pilake.lake.quoting import identifier, listed, literal
+from pilake.lake.quoting import escaped, identifier, listed, literal
 from pilake.lake.selection import Selection
 from pilake.lake.session import Session
 from pilake.privacy.datasets import CATCH_ALL, LINK, Dataset

@@ -1,5 +1,6 @@
 """What the Superset and Dremio clients share: JSON calls, and errors that say whether a retry can help."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,7 +24,7 @@ class RefusedError(PilakeError):
     status = 0
 
 
-class Client:
+class Client(ABC):
     product = ""
 
     def __init__(self, login: Login) -> None:
@@ -32,8 +33,8 @@ class Client:
         self.session.trust_env = not login.url.startswith("http://")  # a proxy would not reach a stack's address
         self.secrets = [login.password]
 
-    def log_in(self) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def log_in(self) -> None: ...
 
     def call(self, method: str, path: str, body: Any = None, **params: Any) -> Any:
         """Logs in at first, and again when the token has expired."""
