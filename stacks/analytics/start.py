@@ -1,6 +1,7 @@
 """Prepares Superset's database and its administrator, and gives gunicorn the application."""
 
 import os
+import re
 import shutil
 import sqlite3
 import subprocess
@@ -15,7 +16,8 @@ def allow_equal_names(empty):
     """On SQLite alone, Superset's migrations leave datasets' names unique, and two tiers may each have a `sales`."""
     with closing(sqlite3.connect(empty)) as database:
         [[definition]] = database.execute("SELECT sql FROM sqlite_master WHERE name = 'tables'")
-        database.executescript(f"DROP TABLE tables; {definition.replace('UNIQUE (table_name),', '')}")
+        # The constraints come in another order in each build.
+        database.executescript("DROP TABLE tables; " + re.sub(r",\s*UNIQUE \(table_name\)", "", definition))
 
 
 def prepare_database():
