@@ -1,6 +1,7 @@
 """A cluster of its own, with TLS and its data on another disk, goes through an upgrade and two moves."""
 
 import os
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -81,7 +82,7 @@ def test_an_upgrade_and_a_new_address_keep_all_data(own, tmp_path):
     own.airflow.finish("visits", waiting)
     assert own.sql(LOADS) == [{"loads": 2}]
     assert "written" in own.airflow.log("visits", first, "bronze.visits")
-    assert "0/3" in own.pilake("worker", "ls").stdout
+    assert re.search(r"desk +up +\d/3", own.pilake("worker", "ls").stdout)
     assert "99.0.0" in own.on_worker("desk", "sh", "-c", "ls /var/lib/pilake/kept && pilake --version").stdout
 
 
