@@ -5,7 +5,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from pilake.errors import ConflictError, PilakeError
+from pilake.errors import ConflictError, PilakeError, TransientError
+from pilake.lake import catalog
 from pilake.lake.commits import Change
 from pilake.lake.layout import table_folder
 from pilake.lake.management import restore_table, versions
@@ -39,6 +40,38 @@ def test_no_retention_leaves_nothing_of_an_earlier_version(any_lake):
         assert gone[0] not in text
     assert len(data_files(project, "silver.orders")) == 1
     assert len(versions(project.lake, project.lake.require("silver.orders"))) == 1
+
+
+def test_a_table_opens_although_its_checkpoint_is_replaced_meanwhile(project, monkeypatch):
+    load(shop(project), 0)
+    load(project, 1)
+    pruned(project, "silver.orders", timedelta(0))
+    [path] = (project.root / "lake/02_silver/orders/_delta_log").glob("*.checkpoint.parquet")
+    whole, real = path.read_bytes(), catalog.DeltaTable
+    path.write_bytes(whole[:-100])  # what a reader gets when it has listed a checkpoint of another size
+    with pytest.raises(PilakeError, match="could not be used"):
+        project.lake.stored("silver.orders")
+
+    def overtaken(*arguments, **options):
+        try:
+            return real(*arguments, **options)
+        finally:
+            path.write_bytes(whole)
+
+    monkeypatch.setattr(catalog, "DeltaTable", overtaken)
+    assert project.lake.stored("silver.orders").rows == 6
+
+
+def test_a_version_that_is_pruned_under_its_reader_is_worth_a_retry_and_a_lost_state_is_not(project):
+    load(shop(project), 0)
+    overtaken = project.lake.stored("bronze.orders")
+    load(project, 1)
+    pruned(project, "bronze.orders", timedelta(0))
+    with pytest.raises(TransientError, match="was pruned while"):
+        _ = overtaken.state
+    project.lake.store.delete_folder("01_bronze/orders/_pilake")
+    with pytest.raises(PilakeError, match="has lost its state file"):
+        _ = project.lake.stored("bronze.orders").state
 
 
 def test_tables_and_their_progress_outlive_their_log(any_lake):

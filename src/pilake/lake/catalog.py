@@ -9,13 +9,14 @@ from deltalake import DeltaTable
 from deltalake.exceptions import DeltaError, TableNotFoundError
 
 from pilake.errors import ConfigError, PilakeError, TransientError
-from pilake.lake.layout import FORMAT, LAYER_FOLDERS, table_folder
+from pilake.lake.layout import FORMAT, LAYER_FOLDERS, LOG, table_folder
 from pilake.lake.snapshot import Snapshot
 from pilake.lake.store import BucketStore, Store, open_store
 from pilake.pipeline.problems import suggestion
 from pilake.workspace import Workspace
 
 FORMAT_VERSION = 1
+REOPENINGS = 3
 
 
 class Lake:
@@ -48,11 +49,18 @@ class Lake:
         """A table exactly as its Delta log has it."""
         if not is_table_name(table):
             raise ConfigError(f"'{table}' is not a table's name.", "Write it as LAYER.NAME, such as gold.revenue.")
-        if (
-            not isinstance(self.store, BucketStore)
-            and not self.store.path(f"{table_folder(table)}/_delta_log").is_dir()
-        ):
+        if not isinstance(self.store, BucketStore) and not self.store.path(f"{table_folder(table)}/{LOG}").is_dir():
             return None
+        # Upkeep may replace a checkpoint, or remove a commit, between the listing of the log and its reading.
+        for _ in range(REOPENINGS if version is None else 0):
+            try:
+                return self._open(table, version)
+            except PilakeError as error:
+                if error.retryable:
+                    raise
+        return self._open(table, version)
+
+    def _open(self, table: str, version: int | None) -> Snapshot | None:
         with self.explained(table):
             try:
                 delta = DeltaTable(self.uri(table), version=version, storage_options=self.store.delta_options())

@@ -8,6 +8,7 @@ WORK = "_work"  # what a running Spark job reads and writes
 SERVING = "_serving"  # which tables each read-only key reads
 FORMAT = "_pilake.json"
 
+LOG = "_delta_log"  # inside a table's folder
 STATES = "_pilake"  # inside a table's folder
 BLOBS = "_files"  # inside a table's folder
 
@@ -16,3 +17,7 @@ def table_folder(table: str) -> str:
     """`silver.orders` lies in `02_silver/orders`."""
     layer, _, name = table.partition(".")
     return f"{LAYER_FOLDERS[layer]}/{name}"
+
+
+def commit_key(table: str, version: int) -> str:
+    return f"{table_folder(table)}/{LOG}/{version:020}.json"

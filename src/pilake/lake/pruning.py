@@ -15,14 +15,13 @@ import pyarrow.parquet as pq
 from pilake.errors import PilakeError
 from pilake.lake.catalog import Lake
 from pilake.lake.commits import Change
-from pilake.lake.layout import BLOBS, table_folder
+from pilake.lake.layout import BLOBS, LOG, table_folder
 from pilake.lake.management import family
 from pilake.lake.snapshot import Snapshot
 from pilake.lake.state import APP_ID, state_key
 from pilake.lake.store import Entry
 from pilake.lake.writing import TableWriter
 
-LOG = "_delta_log"
 UNCOMMITTED_GRACE = timedelta(hours=1)
 # Only the holder of a table's lock writes these names. Another tool's files are given the whole retention to commit.
 _OURS = re.compile(r"/(part-[0-9a-f]{16}-[^/]+\.parquet|[0-9a-f]{16}\.json\.gz|\.[0-9a-f]{32}\.partial)$")

@@ -41,7 +41,7 @@ class Snapshot:
 
     @cached_property
     def state(self) -> State:
-        return load_state(self.store, self.name, self.pointer)
+        return load_state(self.store, self.name, self.pointer, self.version)
 
     @cached_property
     def files(self) -> list[DataFile]:

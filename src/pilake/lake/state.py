@@ -10,8 +10,8 @@ import secrets
 from dataclasses import dataclass, field
 from typing import Any
 
-from pilake.errors import PilakeError
-from pilake.lake.layout import STATES, table_folder
+from pilake.errors import PilakeError, TransientError
+from pilake.lake.layout import STATES, commit_key, table_folder
 from pilake.lake.store import Store
 
 APP_ID = "pilake"
@@ -51,10 +51,12 @@ def save_state(store: Store, table: str, state: State) -> int:
     return pointer
 
 
-def load_state(store: Store, table: str, pointer: int | None) -> State:
+def load_state(store: Store, table: str, pointer: int | None, version: int) -> State:
     if pointer is None:
         return State()
     data = store.get(state_key(table, pointer))
+    if data is None and store.get(commit_key(table, version)) is None:
+        raise TransientError(f"Version {version} of {table} was pruned while it was being read.", "Try again.")
     if data is None:
         raise PilakeError(
             f"{table} has lost its state file {state_key(table, pointer)}.",

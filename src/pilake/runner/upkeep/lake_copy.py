@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 
 from pilake.errors import PilakeError, TransientError
 from pilake.lake.catalog import Lake
-from pilake.lake.layout import FORMAT, LAYER_FOLDERS, LOCKS, SERVING, SUMMARIES, WORK, table_folder
-from pilake.lake.pruning import LOG, log_version, named_in
+from pilake.lake.layout import FORMAT, LAYER_FOLDERS, LOCKS, LOG, SERVING, SUMMARIES, WORK, commit_key, table_folder
+from pilake.lake.pruning import log_version, named_in
 from pilake.lake.store import PART_BYTES, Entry, Store
 from pilake.runner.upkeep.archive import Archive, Saved
 from pilake.runner.upkeep.marker import RECOVERING
@@ -37,8 +37,8 @@ def pin_tables(lake: Lake) -> dict[str, Pin]:
             for name in lake.names((layer,)):
                 snapshot = None if name in pins else lake.stored(name)
                 if snapshot and (snapshot.state.parent is not None) == sides:
-                    commit = f"{table_folder(name)}/{LOG}/{snapshot.version:020}.json"
-                    pins[name] = Pin(str(snapshot.id), snapshot.version, named_in(snapshot) | {commit})
+                    needs = named_in(snapshot) | {commit_key(name, snapshot.version)}
+                    pins[name] = Pin(str(snapshot.id), snapshot.version, needs)
     return pins
 
 
