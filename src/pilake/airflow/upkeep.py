@@ -10,6 +10,9 @@ from pilake.airflow.guard import require_masters_version
 from pilake.airflow.workspaces import workspace_at
 from pilake.errors import ConfigError
 
+# A try needs every table to succeed, so the tries are spread over an hour, beyond any one outage.
+_RETRIES = {"retries": 7, "retry_delay": timedelta(seconds=30), "retry_exponential_backoff": 2.0}
+
 
 def upkeep_dag(dag_file: str | Path, *, schedule: str | None = "17 6 * * *") -> DAG:
     """The DAG `pilake_upkeep`. `dag_file` is the caller's `__file__`, and the schedule is in UTC."""
@@ -21,7 +24,7 @@ def upkeep_dag(dag_file: str | Path, *, schedule: str | None = "17 6 * * *") -> 
         catchup=False,
         max_active_runs=1,
         is_paused_upon_creation=False,
-        default_args={"owner": "pilake", "retries": 3, "retry_delay": timedelta(seconds=30)},
+        default_args={"owner": "pilake", **_RETRIES},
         tags={"pilake"},
     )
     dag.fileloc = str(dag_file)

@@ -22,6 +22,7 @@ from pilake.pipeline.plan import Plan, load_plan
 from pilake.pipeline.steps import Step, stored_name
 from pilake.runner.space import NoSpaceError, Room
 from pilake.runner.upkeep.marker import require_whole
+from pilake.units import format_size
 from pilake.workspace import Workspace
 
 RETENTION = "7d"
@@ -40,6 +41,13 @@ class Upkeep:
     freed_bytes: int = 0
     warnings: list[str] = field(default_factory=list)
     error: PilakeError | None = None
+
+    def __str__(self) -> str:
+        figures = (
+            f"{self.trimmed_rows:,} rows trimmed, {self.merged_files:,} files merged, "
+            f"{self.removed_files:,} files removed, {format_size(self.freed_bytes)} freed."
+        )
+        return " ".join([f"{self.table}: {self.error or figures}", *self.warnings])
 
 
 def retention_of(workspace: Workspace, given: str | None = None) -> timedelta:
