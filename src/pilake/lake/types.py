@@ -1,5 +1,6 @@
 """The Arrow types that a reader-version-1 Delta table can hold, and casts that never change a value."""
 
+from functools import cache, partial
 from typing import TypeAlias
 
 import pyarrow as pa
@@ -138,8 +139,6 @@ def widened(stored: pa.Schema | None, incoming: pa.Schema) -> pa.Schema:
 def conform(data: pa.Table | pa.RecordBatch, schema: pa.Schema, table: str) -> pa.Table:
     """Rows with exactly the schema's columns and types. A column that they lack is NULL."""
     given = dict(zip(data.schema.names, data.columns, strict=True))
-    columns = [
-        fit(given[f.name], f.type, f"{table}.{f.name}") if f.name in given else pa.nulls(data.num_rows, f.type)
-        for f in schema
-    ]
+    nulls = cache(partial(pa.nulls, data.num_rows))  # an invoice's items may lack 150 columns of a few types
+    columns = [fit(given[f.name], f.type, f"{table}.{f.name}") if f.name in given else nulls(f.type) for f in schema]
     return pa.Table.from_arrays(columns, schema=schema)
