@@ -6,8 +6,11 @@ import sys
 import tempfile
 import time
 import zipfile
+from collections import defaultdict
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
+from statistics import mean, median
 
 import psycopg
 from lxml import etree
@@ -20,12 +23,12 @@ from tests.support.project import Project
 from tests.support.servers import postgres_server
 
 PARTS = ["zip", "cores", "postgres", "folder", "memory"]
-SAMPLE = 300  # documents for nfelib
+SAMPLE = 500  # documents for the peers
 
 
 def generate(folder, count, database_url, loose):
-    """Write the documents to each source. Gives their totals, and the CPU that lxml takes to parse them in memory."""
-    items = cents = lxml_cpu = 0
+    """Write the documents to each source. Gives their totals."""
+    items = cents = 0
     with ExitStack() as stack:
         archive = stack.enter_context(zipfile.ZipFile(folder / "all.zip", "w", zipfile.ZIP_DEFLATED, compresslevel=1))
         if database_url:
@@ -33,32 +36,34 @@ def generate(folder, count, database_url, loose):
             cursor.execute("CREATE TABLE documents (id bigint PRIMARY KEY, xml text COMPRESSION lz4)")
             copy = stack.enter_context(cursor.copy("COPY documents FROM STDIN"))
         (folder / "loose").mkdir()
-        for first in range(1, count + 1, 500):
-            documents = []
-            for number, xml, item_count, total in receipts(first, min(500, count + 1 - first)):
-                documents.append(xml.encode())
-                items, cents = items + item_count, cents + total
-                archive.writestr(f"{number}.xml", documents[-1])
-                if loose:
-                    (folder / "loose" / f"{number}.xml").write_bytes(documents[-1])
-                if database_url:
-                    copy.write_row((number, xml))
-            start = time.thread_time()
-            for document in documents:
-                etree.fromstring(document)
-            lxml_cpu += time.thread_time() - start
-    return (count, items, cents), lxml_cpu
+        for number, xml, item_count, total in receipts(1, count):
+            items, cents = items + item_count, cents + total
+            archive.writestr(f"{number}.xml", xml)
+            if loose:
+                (folder / "loose" / f"{number}.xml").write_bytes(xml.encode())
+            if database_url:
+                copy.write_row((number, xml))
+    return count, items, cents
 
 
-def nfelib_rate():
-    """Its fastest use: one parser for all the documents, warmed up."""
-    parser, documents = XmlParser(), [xml.encode() for _, xml, *_ in receipts(1, SAMPLE + 10)]
-    for document in documents[:10]:
-        parser.from_bytes(document, NfeProc)
+class Peers:
+    """A shared machine's speed drifts from minute to minute, so they are timed just before and after each load."""
+
+    def __init__(self):
+        self._documents = [xml.encode() for _, xml, *_ in receipts(1, SAMPLE)]
+        self._nfelib = partial(XmlParser().from_bytes, clazz=NfeProc)  # its fastest use: one parser, warmed up
+        self._nfelib(self._documents[0])
+
+    def timed(self):
+        """The CPU-seconds that lxml and nfelib take for a document."""
+        return _cpu_each(etree.fromstring, self._documents * 40), _cpu_each(self._nfelib, self._documents)
+
+
+def _cpu_each(parse, documents):
     start = time.thread_time()
-    for document in documents[10:]:
-        parser.from_bytes(document, NfeProc)
-    return SAMPLE / (time.thread_time() - start)
+    for document in documents:
+        parse(document)
+    return (time.thread_time() - start) / len(documents)
 
 
 def load(folder, label, source, expected, cores, settings=None):
@@ -82,31 +87,35 @@ def main():
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("--documents", type=int, default=125_000)
     arguments.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help="`cores` needs an idle machine")
+    arguments.add_argument("--rounds", type=int, default=3, help="each ratio is the median of these")
     options = arguments.parse_args()
-    parts, cores, met = set(options.only), sorted(os.sched_getaffinity(0))[:2], []
+    parts, cores = set(options.only), sorted(os.sched_getaffinity(0))[:2]
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pilake-bench-")))
         url = stack.enter_context(postgres_server()).url if "postgres" in parts else None
-        totals, lxml_cpu = generate(folder, options.documents, url, "folder" in parts)
-        nfelib = nfelib_rate()
-        print(f"lxml: {options.documents / lxml_cpu:,.0f} documents a CPU-second; nfelib: {nfelib:,.0f}", flush=True)
+        totals, peers, ratios = generate(folder, options.documents, url, "folder" in parts), Peers(), defaultdict(list)
 
         def compared(label, source, settings=None):
+            before = peers.timed()
             cost = load(folder, label, source, totals, cores, settings)
-            met.append(target(f"{label}, rate per core against nfelib", totals[0] / cost.cpu / nfelib, at_least=12))
-            met.append(target(f"{label}, CPU against lxml alone", cost.cpu / lxml_cpu, at_most=3.5))
+            lxml, nfelib = (totals[0] * mean(pair) for pair in zip(before, peers.timed(), strict=True))
+            print(f"  lxml alone: {lxml:.1f} CPU-s; nfelib: {nfelib:,.0f}", flush=True)
+            ratios[f"{label}, rate per core against nfelib", "at_least", 12].append(nfelib / cost.cpu)
+            ratios[f"{label}, CPU against lxml alone", "at_most", 3.5].append(cost.cpu / lxml)
             return cost
 
         zipped = {"path": str(folder / "all.zip")}
-        if parts & {"zip", "cores"}:
-            two = compared("zip", zipped)
-        if "cores" in parts:
-            one = load(folder, "zip, on one core", zipped, totals, cores[:1])
-            met.append(target("two cores against one", one.wall / two.wall, at_least=1.7))
-        if "postgres" in parts:
-            compared("PostgreSQL", {"connection": "db", "table": "documents"}, {"AIRFLOW_CONN_DB": url})
-        if "folder" in parts:
-            compared("folder", {"path": str(folder / "loose")})
+        for _ in range(options.rounds):
+            if parts & {"zip", "cores"}:
+                two = compared("zip", zipped)
+            if "cores" in parts:
+                one = load(folder, "zip, on one core", zipped, totals, cores[:1])
+                ratios["two cores against one", "at_least", 1.7].append(one.wall / two.wall)
+            if "postgres" in parts:
+                compared("PostgreSQL", {"connection": "db", "table": "documents"}, {"AIRFLOW_CONN_DB": url})
+            if "folder" in parts:
+                compared("folder", {"path": str(folder / "loose")})
+        met = [target(label, median(found), **{side: bound}) for (label, side, bound), found in ratios.items()]
         if "memory" in parts:
             (folder / "many").mkdir()
             for copy in range(10):  # generating ten batches would take longer than loading them
