@@ -29,12 +29,12 @@ WAIT = 180_000
 def pc(tmp_path_factory):
     """The tests of this module run on this host: its 127.0.0.1 is theirs."""
     conda_bin("minio-server")
-    analytics = build("pilake-analytics", ROOT / "stacks/analytics", store="analytics")
+    analytics = build("pilake-analytics", ROOT / "stacks/analytics")
     context = tmp_path_factory.mktemp("dremio")
     shutil.copy(ROOT / "tests/serving/dremio_standin.py", context)
     lines = ["FROM pilake-analytics", "COPY dremio_standin.py /", 'CMD ["python", "/dremio_standin.py"]']
     (context / "Dockerfile").write_text("\n".join(lines))
-    dremio = build("dremio-standin", context, store="analytics")
+    dremio = build("dremio-standin", context)
     with Network() as network, pytest.MonkeyPatch.context() as patch:
         host = network.host("pc", [analytics, dremio])
         for name, value in host.env.items():

@@ -14,7 +14,7 @@ def scraping_images():
         "pilake-scrapers-prices": "scrapers/prices",
         "pilake-scrapers-template": "scrapers/template",
     }
-    return [build(name, ROOT / folder, store="ingestion") for name, folder in folders.items()]
+    return [build(name, ROOT / folder) for name, folder in folders.items()]
 
 
 def stack_images(worker_image):
