@@ -14,7 +14,7 @@ from aiosmtpd.controller import Controller
 
 from pilake.cli.template import write_workspace
 from tests.airbyte.faker import FAKER, SHARED, faker_program
-from tests.support.airflow import celery_airflow
+from tests.support.airflow import CeleryAirflow
 from tests.support.project import Project
 from tests.support.spark import spark_settings
 from tests.support.tools import free_port, wait_for
@@ -99,14 +99,17 @@ def lakehouse(tmp_path_factory, postgres, redis, minio, inbox):
     faker_program()
     project.settings({**minio.new_lake(), **spark_settings(), **SHARED, **inbox.settings})
     write_pipelines(project)
-    with celery_airflow(project.root, folder, postgres, redis) as (api, worker):
+    with CeleryAirflow(project.root, folder, postgres, redis.url.replace("/0", "/5")) as airflow:
+        airflow.start_worker("worker", "default", 2)
+        airflow.start_master()
+        api = airflow.api
         down = {"connection_id": "down", "conn_type": "postgres", "host": "127.0.0.1", "port": free_port()}
         api.call("POST", "connections", json={**down, "login": "u", "password": "hunter2-secret"}).raise_for_status()
         api.unpause("follower")
         api.unpause("timed")
         api.trigger("main")
         api.trigger("failing")
-        yield SimpleNamespace(api=api, project=project, worker=worker, logs=folder / "logs")
+        yield SimpleNamespace(api=api, project=project, worker=airflow.env, logs=folder / "logs")
 
 
 def task_logs(lakehouse, dag):

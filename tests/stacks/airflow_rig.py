@@ -1,22 +1,15 @@
 """Real Airflow on loopback, with Celery workers whose stacks run on one Docker engine."""
 
 import json
-import os
-import secrets
-import sys
 import threading
 from collections import defaultdict
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
 import psycopg
-import requests
 
-from tests.support.servers import answers
-from tests.support.tools import free_port, running, wait_for
-
-AIRFLOW = Path(sys.executable).with_name("airflow")
+from tests.support.airflow import CeleryAirflow
+from tests.support.tools import wait_for
 
 
 class Site(ThreadingHTTPServer):
@@ -55,86 +48,42 @@ class _Page(BaseHTTPRequestHandler):
         pass
 
 
-class Airflow(ExitStack):
+class Airflow(CeleryAirflow):
     def __init__(self, project, host, postgres, redis):
-        super().__init__()
-        self.project, self.home, self.redis_url = project, project.root / "airflow", redis.url
-        self.home.mkdir()
-        database, port = f"airflow_{secrets.token_hex(4)}", free_port()
-        with psycopg.connect(postgres.url, autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {database}")
-        self.database = f"{postgres.url.rpartition('/')[0]}/{database}"
-        self.url = f"http://127.0.0.1:{port}"
-        options = {
-            "CORE__EXECUTOR": "CeleryExecutor",
-            "CORE__DAGS_FOLDER": project.root / "dags",
-            "CORE__LOAD_EXAMPLES": False,
-            "CORE__DAGS_ARE_PAUSED_AT_CREATION": False,
-            "CORE__DAGBAG_IMPORT_TIMEOUT": 300,
-            "CORE__EXECUTION_API_SERVER_URL": f"{self.url}/execution/",
-            "CORE__SIMPLE_AUTH_MANAGER_ALL_ADMINS": True,
-            "DATABASE__SQL_ALCHEMY_CONN": self.database.replace("postgresql:", "postgresql+psycopg:"),
-            "API__HOST": "127.0.0.1",
-            "API__PORT": port,
-            "API_AUTH__JWT_SECRET": secrets.token_hex(32),
-            "CELERY__BROKER_URL": redis.url,
-            "CELERY__RESULT_BACKEND": redis.url,
-            "CELERY__SYNC_PARALLELISM": 1,
-            "CELERY__OPERATION_TIMEOUT": 60,
-            "DAG_PROCESSOR__DAG_FILE_PROCESSOR_TIMEOUT": 300,
-            "SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT": 120,
-            "SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT_DETECTION_INTERVAL": 2,
-            "WORKERS__EXECUTION_API_TIMEOUT": 60,
-            "WORKERS__MIN_HEARTBEAT_INTERVAL": 3,
-        }
-        self.env = {**os.environ, **host.env, "AIRFLOW_HOME": str(self.home), "C_FORCE_ROOT": "1"}
-        self.env |= {f"AIRFLOW__{name}": str(value) for name, value in options.items()}
-        self.env["PATH"] = f"{AIRFLOW.parent}{os.pathsep}{os.environ['PATH']}"
-
-    def serve(self, name, *command, **env):
-        log = self.home / f"{name}.log"
-        return self.enter_context(running(command, log, env={**self.env, **env}, cwd=self.project.root))
+        (home := project.root / "airflow").mkdir()
+        super().__init__(
+            project.root,
+            home,
+            postgres,
+            redis.url,
+            CORE__DAGS_ARE_PAUSED_AT_CREATION=False,
+            SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT=120,
+            SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT_DETECTION_INTERVAL=2,
+            WORKERS__MIN_HEARTBEAT_INTERVAL=3,
+        )
+        self.project = project
+        self.env |= host.env
 
     def start_master(self):
-        assert self.serve("migrate", AIRFLOW, "db", "migrate").wait() == 0, (self.home / "migrate.log").read_text()
-        self.serve("api", AIRFLOW, "api-server")
-        self.serve("scheduler", AIRFLOW, "scheduler", "--skip-serve-logs")
-        assert self.serve("parse", AIRFLOW, "dags", "reserialize").wait() == 0
-        wait_for(lambda: answers(f"{self.url}/api/v2/monitor/health"), "Airflow's API", 300, every=1)
-        self.token = requests.get(f"{self.url}/auth/token").json()["access_token"]
-        assert self.api("GET", "importErrors")["import_errors"] == []
+        super().start_master(parse_once=True)
+        self._session = self.enter_context(psycopg.connect(self.database, autocommit=True))
+        assert self.api.get("importErrors")["import_errors"] == []
 
     def start_worker(self, name, queues, slots, **settings):
         """The Celery worker's process. Its stacks are called NAME-STACK."""
         settings |= {"PILAKE_WORKER": name, "PILAKE_STACK_PREFIX": name, "PILAKE_REDIS_URL": self.redis_url}
         settings["PILAKE_LOCAL_DIR"] = str(self.home / name)
-        self.serve(f"{name}-sweeper", *self.project.command("stack", "sweep", "--watch"), **settings)
-        options = [
-            "--queues",
-            queues,
-            "--concurrency",
-            slots,
-            "--celery-hostname",
-            name,
-            "--pid",
-            self.home / f"{name}.pid",
-        ]
-        options += ["--skip-serve-logs", "--without-mingle", "--without-gossip"]
-        return self.serve(name, AIRFLOW, "celery", "worker", *options, **settings)
-
-    def api(self, method, path, body=None):
-        headers = {"Authorization": f"Bearer {self.token}"}
-        response = requests.request(method, f"{self.url}/api/v2/{path}", json=body, headers=headers)
-        assert response.ok, response.text
-        return response.json()
+        self.serve(f"{name}-sweeper", self.project.command("stack", "sweep", "--watch"), **settings)
+        return super().start_worker(name, queues, slots, **settings)
 
     def sql(self, query, *values):
-        with psycopg.connect(self.database, autocommit=True) as connection:
-            cursor = connection.execute(query, values)
-            return cursor.fetchall() if cursor.description else None
+        cursor = self._session.execute(query, values)
+        return cursor.fetchall() if cursor.description else None
 
     def trigger(self, dag):
-        self.api("POST", f"dags/{dag}/dagRuns", {"dag_run_id": "run", "logical_date": None})
+        self.api.call(
+            "POST", f"dags/{dag}/dagRuns", json={"dag_run_id": "run", "logical_date": None}
+        ).raise_for_status()
 
     def tasks(self, dag):
         return dict(self.sql("SELECT task_id, state FROM task_instance WHERE dag_id = %s", dag))

@@ -91,7 +91,7 @@ class Cases:
 
     def marked_failed(self):
         self.until_working("marked")
-        self.airflow.api("PATCH", "dags/marked/dagRuns/run", {"state": "failed"})
+        self.airflow.api.call("PATCH", "dags/marked/dagRuns/run", json={"state": "failed"}).raise_for_status()
         self.ends("marked", "failed", "failed")
         wait_for(lambda: not self.containers("marked"), "the task to hear that it has failed")
 

@@ -4,12 +4,16 @@ import json
 import os
 import secrets
 import sys
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
+from pathlib import Path
 
+import psycopg
 import requests
 
 from tests.support.servers import answers
 from tests.support.tools import free_port, running, wait_for
+
+AIRFLOW = [sys.executable, "-m", "airflow"]
 
 
 class AirflowApi:
@@ -45,62 +49,68 @@ class AirflowApi:
         return {**run, "tasks": {task["task_id"]: task for task in tasks}}
 
 
-@contextmanager
-def celery_airflow(workspace, folder, postgres, redis):
-    """Gives the API, and the environment of the worker, which has no way to the metadata database."""
-    import psycopg
+class CeleryAirflow(ExitStack):
+    """`env` is a worker's environment, which has no way to the metadata database. `settings` are Airflow's."""
 
-    database, port, password = f"airflow_{secrets.token_hex(4)}", free_port(), secrets.token_hex(8)
-    with psycopg.connect(postgres.url, autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {database}")
-    (folder / "passwords.json").write_text(json.dumps({"admin": password}))
-    url = f"http://127.0.0.1:{port}"
-    shared = {
-        "CORE__EXECUTOR": "CeleryExecutor",
-        "CORE__DAGS_FOLDER": workspace / "dags",
-        "CORE__PLUGINS_FOLDER": workspace / "plugins",
-        "CORE__LOAD_EXAMPLES": "false",
-        "CORE__EXECUTION_API_SERVER_URL": f"{url}/execution/",
-        "CORE__DAGBAG_IMPORT_TIMEOUT": 200,
-        "CELERY__BROKER_URL": redis.url.replace("/0", "/5"),
-        "CELERY__RESULT_BACKEND": redis.url.replace("/0", "/5"),
-        "CELERY__OPERATION_TIMEOUT": 60,
-        "WORKERS__EXECUTION_API_TIMEOUT": 60,
-        "LOGGING__BASE_LOG_FOLDER": folder / "logs",
-    }
-    private = {
-        "DATABASE__SQL_ALCHEMY_CONN": postgres.url.replace("postgresql:", "postgresql+psycopg:").removesuffix(
-            "postgres"
+    def __init__(self, workspace, home, postgres, redis_url, **settings):
+        super().__init__()
+        self.workspace, self.home, self.redis_url = workspace, home, redis_url
+        name, port, self._password = f"airflow_{secrets.token_hex(4)}", free_port(), secrets.token_hex(8)
+        with psycopg.connect(postgres.url, autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        self.database, self.url = f"{postgres.url.rpartition('/')[0]}/{name}", f"http://127.0.0.1:{port}"
+        (home / "passwords.json").write_text(json.dumps({"admin": self._password}))
+        self.env = os.environ | _variables(
+            CORE__EXECUTOR="CeleryExecutor",
+            CORE__DAGS_FOLDER=workspace / "dags",
+            CORE__PLUGINS_FOLDER=workspace / "plugins",
+            CORE__LOAD_EXAMPLES=False,
+            CORE__EXECUTION_API_SERVER_URL=f"{self.url}/execution/",
+            CORE__DAGBAG_IMPORT_TIMEOUT=300,
+            CELERY__BROKER_URL=redis_url,
+            CELERY__RESULT_BACKEND=redis_url,
+            CELERY__OPERATION_TIMEOUT=60,
+            WORKERS__EXECUTION_API_TIMEOUT=60,
+            LOGGING__BASE_LOG_FOLDER=home / "logs",
+            **settings,
         )
-        + database,
-        "API_AUTH__JWT_SECRET": secrets.token_hex(32),
-        "API__HOST": "127.0.0.1",
-        "API__PORT": port,
-        "CORE__SIMPLE_AUTH_MANAGER_USERS": "admin:admin",
-        "CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": folder / "passwords.json",
-        "CELERY__SYNC_PARALLELISM": 1,
-        "DAG_PROCESSOR__PARSING_PROCESSES": 1,
-        "DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": 600,
-        "DAG_PROCESSOR__DAG_FILE_PROCESSOR_TIMEOUT": 300,
-    }
+        self.env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        self._masters = _variables(
+            DATABASE__SQL_ALCHEMY_CONN=self.database.replace("postgresql:", "postgresql+psycopg:"),
+            API_AUTH__JWT_SECRET=secrets.token_hex(32),
+            API__HOST="127.0.0.1",
+            API__PORT=port,
+            CORE__SIMPLE_AUTH_MANAGER_USERS="admin:admin",
+            CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE=home / "passwords.json",
+            CELERY__SYNC_PARALLELISM=1,
+            DAG_PROCESSOR__PARSING_PROCESSES=1,
+            DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL=600,
+            DAG_PROCESSOR__DAG_FILE_PROCESSOR_TIMEOUT=300,
+        )
 
-    def environment(home, settings):
-        return {
-            **os.environ,
-            "AIRFLOW_HOME": str(folder / home),
-            **{f"AIRFLOW__{k}": str(v) for k, v in settings.items()},
-        }
+    def serve(self, name, command, **env):
+        log = self.home / f"{name}.log"
+        return self.enter_context(running(command, log, env=self.env | env, cwd=self.workspace))
 
-    master, worker = environment("master", shared | private), environment("worker", shared)
-    with ExitStack() as stack:
+    def start_master(self, *, parse_once=False):
+        def start(*arguments):
+            return self.serve(arguments[0], [*AIRFLOW, *arguments], AIRFLOW_HOME=str(self.home), **self._masters)
 
-        def start(env, *args, ready=None):
-            command = [sys.executable, "-m", "airflow", *args]
-            return stack.enter_context(running(command, folder / f"{args[0]}.log", ready, 300, env=env, cwd=folder))
+        assert start("db", "migrate").wait() == 0, (self.home / "db.log").read_text()
+        start("api-server")
+        start("scheduler", "--skip-serve-logs")
+        if parse_once:
+            assert start("dags", "reserialize").wait() == 0, (self.home / "dags.log").read_text()
+        else:
+            start("dag-processor")
+        wait_for(lambda: answers(f"{self.url}/api/v2/version"), "Airflow's API", 300, every=1)
+        self.api = AirflowApi(self.url, self._password)
 
-        assert start(master, "db", "migrate").wait() == 0, (folder / "db.log").read_text()
-        start(master, "dag-processor")
-        start(master, "scheduler", "--skip-serve-logs")
-        start(worker, "celery", "worker", "--skip-serve-logs", "--concurrency", "2")
-        start(master, "api-server", ready=lambda: answers(f"{url}/api/v2/version"))
-        yield AirflowApi(url, password), worker
+    def start_worker(self, name, queues, slots, **env):
+        command = [*AIRFLOW, "celery", "worker", "--skip-serve-logs", "--without-mingle", "--without-gossip"]
+        command += [f"--queues={queues}", f"--concurrency={slots}", f"--celery-hostname={name}"]
+        return self.serve(name, command, AIRFLOW_HOME=str(self.home / f"{name}-home"), C_FORCE_ROOT="1", **env)
+
+
+def _variables(**settings):
+    return {f"AIRFLOW__{name}": str(value) for name, value in settings.items()}
