@@ -10,8 +10,8 @@ from airflow.models.errors import ParseImportError
 from airflow.utils.session import create_session
 from sqlalchemy import select, update
 
-from pilake.cluster.files import write_private
 from pilake.cluster.gateway import PARSED_FILE
+from pilake.private_files import write_private
 
 BUNDLE = "pilake"
 

@@ -7,8 +7,9 @@ import tempfile
 from collections.abc import Callable, Container, Iterable
 from pathlib import Path
 
-from pilake.cluster.files import archive, extract, files_below, write_private
+from pilake.cluster.files import archive, extract, files_below
 from pilake.errors import ConfigError, TransientError
+from pilake.private_files import write_private
 
 FOLDERS = ("dags", "spark_jobs", "stacks", "scrapers", "examples", "sql")
 MAX_BYTES = 32 << 20  # the master holds it in memory

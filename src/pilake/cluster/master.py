@@ -12,13 +12,14 @@ import pilake
 from pilake.cluster import code, images, invitations, tls
 from pilake.cluster.client import MasterClient, fetch
 from pilake.cluster.engine import docker, env_file, require_engine
-from pilake.cluster.files import extract, write_private
+from pilake.cluster.files import extract
 from pilake.cluster.gateway import IMAGE_FILE, PARSED_FILE, SETTINGS_FILE
 from pilake.cluster.settings import MasterSettings, update_dotenv
 from pilake.cluster.waiting import notice_minutes
 from pilake.errors import ConfigError, PilakeError, TransientError
 from pilake.lake.readers import limit_reader_key
 from pilake.pipeline.plan import load_plan
+from pilake.private_files import write_private
 from pilake.workspace import Workspace
 
 PATIENCE = 1200  # seconds; the first start on a Pi migrates the database

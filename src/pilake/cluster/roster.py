@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import pilake
-from pilake.cluster.files import write_private
 from pilake.errors import ConfigError
+from pilake.private_files import write_private
 
 SILENCE = 30  # seconds without a heartbeat, after which a worker is off
 

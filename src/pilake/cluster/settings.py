@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pilake
 from pilake.cluster import images
-from pilake.cluster.files import is_root, write_private
 from pilake.errors import ConfigError
+from pilake.private_files import is_root, write_private
 from pilake.workspace import Workspace
 
 MASTER_ONLY = "PILAKE_MASTER_"

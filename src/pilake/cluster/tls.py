@@ -9,7 +9,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from pilake.cluster.files import write_private
+from pilake.private_files import write_private
 
 PEM = serialization.Encoding.PEM
 LIFETIME = timedelta(days=820)  # the longest that Apple's systems accept

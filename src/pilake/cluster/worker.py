@@ -17,10 +17,10 @@ import pilake
 from pilake.cluster import images
 from pilake.cluster.client import MasterClient
 from pilake.cluster.engine import docker, env_file, require_engine
-from pilake.cluster.files import write_private
 from pilake.cluster.roster import Worker
 from pilake.cluster.settings import checked_address
 from pilake.errors import ConfigError, PilakeError, TransientError
+from pilake.private_files import write_private
 
 CONTAINER = "pilake-worker"
 OWN = "PILAKE_WORKER_OWN"  # this PC's own settings as JSON, kept in its container from one join to the next

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from pilake.errors import ConfigError, PilakeError
 from pilake.lake.catalog import Lake
 from pilake.lake.commits import Change
-from pilake.lake.layout import WORK, table_folder
+from pilake.lake.layout import LOG, WORK, table_folder
 from pilake.lake.locks import hold_lock
 from pilake.lake.scratch import scratch_folder
 from pilake.lake.snapshot import Snapshot
@@ -37,9 +37,13 @@ def versions(lake: Lake, snapshot: Snapshot, limit: int | None = None) -> list[V
 
 def main_table(lake: Lake, table: str) -> Snapshot:
     snapshot = lake.require(table)
-    if parent := snapshot.state.parent:
-        raise ConfigError(f"{table} is written with {parent}, and follows it.", f"Name {parent} instead.")
+    refuse_side_table(snapshot)
     return snapshot
+
+
+def refuse_side_table(snapshot: Snapshot) -> None:
+    if parent := snapshot.state.parent:
+        raise ConfigError(f"{snapshot.name} is written with {parent}, and follows it.", f"Name {parent} instead.")
 
 
 def at_version(lake: Lake, table: str, version: int) -> Snapshot:
@@ -81,7 +85,7 @@ def drop_table(lake: Lake, table: str) -> None:
         for member in reversed(family(lake, table)):
             folder = table_folder(member.name)
             # Newest entries first: if this is interrupted, what is left is still a readable table.
-            for key in sorted((entry.key for entry in lake.store.entries(f"{folder}/_delta_log")), reverse=True):
+            for key in sorted((entry.key for entry in lake.store.entries(f"{folder}/{LOG}")), reverse=True):
                 lake.store.delete([key])
             lake.store.delete_folder(folder)
             lake.store.delete([summary_key(member.name)])

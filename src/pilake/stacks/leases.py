@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from filelock import FileLock, Timeout
 
+from pilake.private_files import write_private
 from pilake.stacks.ledger import Lease, Ledger, Ticket
-from pilake.stacks.variables import write_private
 
 if TYPE_CHECKING:
     from redis import Redis

@@ -10,11 +10,11 @@ from typing import Any
 from filelock import FileLock
 
 from pilake.errors import ConfigError, TransientError
+from pilake.private_files import write_private
 from pilake.stacks.backend import STOP_TIMEOUT, Backend
 from pilake.stacks.definition import Stack
 from pilake.stacks.engine import Engine
 from pilake.stacks.portainer_api import LoginError, PortainerApi, RefusedError
-from pilake.stacks.variables import write_private
 from pilake.workspace import Workspace
 
 log = logging.getLogger("pilake")

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from pilake.private_files import write_private
+
 _NAME = r"[A-Za-z_]\w*"
 _REFERENCE = re.compile(rf"\$(?:\$|({_NAME})|\{{({_NAME})(?:(:?)([-+?])((?:[^{{}}]|\{{[^{{}}]*\}})*))?\}})")
 
@@ -40,11 +42,3 @@ def generated_secret(folder: Path, name: str) -> str:
         if not (seed.exists() and seed.read_bytes()):
             write_private(seed, secrets.token_hex(32))
     return hmac.new(seed.read_bytes(), name.encode(), "sha256").hexdigest()[:32]
-
-
-def write_private(path: Path, text: str) -> None:
-    """Replace a file in one step. The caller holds a lock."""
-    draft = path.with_suffix(".draft")
-    draft.touch(0o600)
-    draft.write_text(text, encoding="utf-8")
-    draft.replace(path)

@@ -69,14 +69,14 @@ def restore(table: str, version: Annotated[int, typer.Option(help="From `pilake 
 @app.command()
 def drop(table: str, yes: Yes = False) -> None:
     """Remove a table with all its versions and its progress."""
-    from pilake.lake.management import drop_table, family
+    from pilake.lake.management import drop_table, family, refuse_side_table
 
     lake = _lake()
     members = family(lake, table)
     if not members:
         lake.require(table)
-    if members[0].name == table and (parent := members[0].state.parent):
-        raise ConfigError(f"{table} is written with {parent}, and follows it.", f"Name {parent} instead.")
+    if members[0].name == table:
+        refuse_side_table(members[0])
     listed = ", ".join(f"{member.name} ({member.rows:,} rows)" for member in members)
     require_yes(yes, f"This would remove {listed}, with every earlier version. It cannot be undone.")
     drop_table(lake, table)

@@ -10,9 +10,10 @@ from pathlib import Path
 from dotenv.parser import parse_stream
 
 from pilake.cluster import code
-from pilake.cluster.files import files_below, write_private
+from pilake.cluster.files import files_below
 from pilake.cluster.settings import MasterSettings, initialize, is_master
 from pilake.pipeline.plan import load_plan
+from pilake.private_files import write_private
 from pilake.workspace import Workspace
 
 FOLDERS = (*code.FOLDERS, "docker", "plugins")
