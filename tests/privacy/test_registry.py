@@ -84,3 +84,12 @@ def test_the_commands_in_the_manual_run(project, pytestconfig):
 
 
 EXAMPLE_ROWS = ["***.444.777-**,,1", "***.456.789-**,Pessoa Um,1", "***.456.789-**,Pessoa Um,2"]
+
+
+@pytest.mark.parametrize("personal", [{"subject": "cpf", "columns": ["nome"]}, {"subject": "cpf"}])
+def test_revoking_a_misspelt_attribute_gives_a_warning(clinic, personal):
+    clinic.declare({"t": clinic.table()}, personal=personal)
+    consent(clinic.project, ANA)
+    clinic.load((1, ANA, "Ana", "Recife"))
+    said = clinic.project.cli("privacy", "revoke", ANA, "--attributes", "nomes|CPF", check=True).stderr
+    assert re.fullmatch(r"Warning: `nomes` is not a personal column.* Did you mean `nome`\?\n", said)

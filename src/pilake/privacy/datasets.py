@@ -7,12 +7,15 @@ import numpy as np
 import pyarrow as pa
 
 from pilake.errors import ConfigError
+from pilake.lake.catalog import Lake
 from pilake.lake.names import original_name, plain_name
 from pilake.lake.quoting import listed
 from pilake.lake.selection import select
 from pilake.lake.session import Session
 from pilake.pipeline.base import Personal
+from pilake.pipeline.plan import Plan
 from pilake.pipeline.problems import suggestion
+from pilake.pipeline.purposes import personal_of
 from pilake.pipeline.steps import Step
 from pilake.privacy.consents import attribute_among
 from pilake.privacy.keys import Key
@@ -72,6 +75,16 @@ class Dataset:
             limit = "" if last_load is None else f"WHERE _load_id <= {last_load}"
             for batch in session.stream(f"SELECT {listed(subjects)} FROM ({session.selected(selection)}) {limit}"):
                 yield from map(key.tokens_of, batch.columns)
+
+
+def known_attributes(lake: Lake, plan: Plan) -> set[str]:
+    """What consents can call the personal columns of every declared dataset."""
+    known = set()
+    for dataset in (Dataset(step) for step in plan.steps.values() if personal_of(step)):
+        known.update(dataset.attributes)
+        for snapshot in filter(None, map(lake.stored, dataset.step.outputs)):
+            known.update(dataset.columns(snapshot.schema).values())
+    return known
 
 
 def _stored(names: Iterable[str], schema: pa.Schema) -> list[str]:

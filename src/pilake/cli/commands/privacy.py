@@ -12,6 +12,7 @@ from pilake.errors import ConfigError
 from pilake.workspace import Workspace
 
 if TYPE_CHECKING:
+    from pilake.lake.catalog import Lake
     from pilake.runner.erasure import Findings
 
 app = typer.Typer()
@@ -109,6 +110,8 @@ def revoke(
         print(f"Consent is revoked for: {', '.join(held)}. Each table follows at its next run.")
     else:
         print("This person had no such consent on record. The revocation is kept, should an older one be imported.")
+    if names != "*":
+        _warn_of_unknown(lake, names.split("|"))
 
 
 @privacy.command()
@@ -176,6 +179,21 @@ def _person(workspace: Workspace, subject: str, any_number: bool) -> dict[str, A
 
     text = sys.stdin.readline() if subject == "-" else subject
     return person_named(settled_key(Lake(workspace)), text, any_number=any_number)
+
+
+def _warn_of_unknown(lake: "Lake", attributes: list[str]) -> None:
+    """Only a warning, because a script's dataset needs no declaration."""
+    from pilake.pipeline.plan import load_plan
+    from pilake.pipeline.problems import suggestion
+    from pilake.privacy.datasets import known_attributes
+
+    known = known_attributes(lake, load_plan(lake.workspace))
+    for name in attributes:
+        if known and name not in known:
+            advice = suggestion(name, known, f"They are: {', '.join(sorted(known))}.")
+            print(
+                f"Warning: `{name}` is not a personal column, so revoking it hides nothing. {advice}", file=sys.stderr
+            )
 
 
 def _print_findings(found: "Findings", verb: str) -> None:
