@@ -70,8 +70,9 @@ def _summarise(run: Run, step: Step, lake: Lake, report: Report, error: str | No
         "inputs": sorted(set(map(stored_name, step.inputs))),
         **run_facts(report, error),
     }
+    main = lake.stored(step.outputs[0]) if report.changed and not error else None
     for table in step.outputs:
-        snapshot = lake.snapshot(table) if report.changed and not error else None
+        snapshot = main if table == step.outputs[0] else main and lake.side(table, main)
         if snapshot or table == step.outputs[0]:
             update_summary(lake.store, table, step=step.table, **facts, **(table_facts(snapshot) if snapshot else {}))
     leave_worker_summary(run.workspace)

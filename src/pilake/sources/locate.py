@@ -28,7 +28,7 @@ LITTER = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Located:
     """One file. `name` is the same on every machine, and holds no secret."""
 

@@ -23,13 +23,13 @@ class Files:
 
     def __init__(self, spec: NfeSource, context: SourceContext) -> None:
         self._scratch = context.scratch
-        self._files = locate(spec.path or "", context.workspace, context.scratch, suffixes=SUFFIXES)
-        if not self._files and spec.mode != "incremental":
+        files = locate(spec.path or "", context.workspace, context.scratch, suffixes=SUFFIXES)
+        if not files and spec.mode != "incremental":
             raise ConfigError(f"No XML or zip file matches {spec.path}.", "Paths are relative to the workspace.")
         earlier: dict[str, list[Any]] = context.state.get("files", {})
-        if not self._files and not earlier:
+        if not files and not earlier:
             context.report.warn(f"No XML or zip file matches {spec.path} yet.")
-        self._remote = bool(self._files) and not (context.workspace.root / self._files[0].name).exists()
+        self._remote = bool(files) and not (context.workspace.root / files[0].name).exists()
         self._settings, self._mode = spec.model_dump_json(include={"columns", "keep_xml", "encoding"}), spec.mode
         if spec.mode == "incremental" and earlier and context.state.get("settings") != self._settings:
             context.report.warn(
@@ -39,12 +39,12 @@ class Files:
         self.unchanged = (
             spec.mode == context.state.get("mode") == "overwrite"
             and context.state.get("settings") == self._settings
-            and len(earlier) == len(self._files)
-            and all(_is_done(file, earlier.get(file.name)) for file in self._files)
+            and len(earlier) == len(files)
+            and all(_is_done(file, earlier.get(file.name)) for file in files)
         )
         self._known = earlier if spec.mode == "incremental" or self.unchanged else {}
-        self._files = [file for file in self._files if not _is_done(file, self._known.get(file.name))]
-        self.total: float | None = sum(file.size for file in self._files)
+        self._waiting = deque(file for file in files if not _is_done(file, self._known.get(file.name)))
+        self.total: float | None = sum(file.size for file in self._waiting)
 
     def entries(self) -> Generator[Entry, None, None]:
         position = 0
@@ -64,12 +64,13 @@ class Files:
 
     def _fetched(self) -> Iterator[tuple[Located, bytes]]:
         """Over a network, waiting for one small file at a time would take longer than parsing them."""
+        files = (self._waiting.popleft() for _ in range(len(self._waiting)))  # the state grows as this shrinks
         if not self._remote:
-            yield from ((file, _start_of(file)) for file in self._files)
+            yield from ((file, _start_of(file)) for file in files)
             return
         ahead: deque[tuple[Located, Future[bytes]]] = deque()
         with ThreadPoolExecutor(_AHEAD) as pool:
-            for file in self._files:
+            for file in files:
                 ahead.append((file, pool.submit(_start_of, file)))
                 while len(ahead) > _AHEAD or sum(waiting.size for waiting, _ in ahead) > MAX_BYTES:
                     yield ahead[0][0], ahead.popleft()[1].result()
