@@ -50,10 +50,10 @@ class TableOperator(StoppableOperator):
 
     def execute(self, context: Context) -> dict[str, int]:
         """Returns the counts of rows, which are all that goes to XCom."""
-        from pilake.runner.stacks import with_stacks
-        from pilake.runner.step import run_step
+        with airflow_errors():  # the timeout can fall in these imports too
+            from pilake.runner.stacks import with_stacks
+            from pilake.runner.step import run_step
 
-        with airflow_errors():
             require_masters_version(self._workspace)
             with with_stacks(self._run(context), self._step) as run:
                 report = run_step(run, self._step)
