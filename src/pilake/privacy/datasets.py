@@ -77,10 +77,14 @@ class Dataset:
                 yield from map(key.tokens_of, batch.columns)
 
 
+def declared_datasets(plan: Plan) -> list[Dataset]:
+    return [Dataset(step) for step in plan.steps.values() if personal_of(step)]
+
+
 def known_attributes(lake: Lake, plan: Plan) -> set[str]:
     """What consents can call the personal columns of every declared dataset."""
     known = set()
-    for dataset in (Dataset(step) for step in plan.steps.values() if personal_of(step)):
+    for dataset in declared_datasets(plan):
         known.update(dataset.attributes)
         for snapshot in filter(None, map(lake.stored, dataset.step.outputs)):
             known.update(dataset.columns(snapshot.schema).values())

@@ -19,9 +19,9 @@ from pilake.lake.session import Session
 from pilake.lake.snapshot import Snapshot
 from pilake.lake.writing import TableWriter, writing
 from pilake.pipeline.plan import Plan
-from pilake.pipeline.purposes import personal_of, purpose_of
+from pilake.pipeline.purposes import purpose_of
 from pilake.pipeline.reach import may_overlap
-from pilake.privacy.datasets import LINK, Dataset
+from pilake.privacy.datasets import LINK, Dataset, declared_datasets
 from pilake.privacy.files import Cleaner
 from pilake.privacy.registry import Registry
 from pilake.privacy.search import Finder, Traces
@@ -57,7 +57,7 @@ class Holdings:
     def __init__(self, registry: Registry, plan: Plan, finder: Finder, session: Session, scratch: Path) -> None:
         self._registry, self._plan, self.finder = registry, plan, finder
         self._lake, self._session, self._scratch = registry.lake, session, scratch
-        self.datasets = [Dataset(step) for step in plan.steps.values() if personal_of(step)]
+        self.datasets = declared_datasets(plan)
 
     def families(self) -> dict[str, list[Snapshot]]:
         """Each main table, with the tables that follow it and then itself."""
