@@ -119,3 +119,36 @@ def test_an_unexpected_error_is_logged_with_its_place_and_without_its_value(proj
     logged = in_airflow(project, UNEXPECTED, tmp_path)
     assert "Unexpected ValueError at" in logged and "line 7" in logged
     assert "Maria Silva" not in logged
+
+
+SLOW_IMPORTS = """
+import json, sys
+from airflow.sdk.exceptions import AirflowFailException, AirflowTaskTimeout
+from pilake.airflow import StartStackOperator, StopStackOperator, pipeline_dags, upkeep_dag
+
+class TimeIsUp:
+    def find_spec(self, name, *_):
+        if name.startswith(("pilake.runner", "pilake.stacks.manager")):
+            raise AirflowTaskTimeout
+
+dags = [*pipeline_dags("dags/pilake_dags.py").values(), upkeep_dag("dags/pilake_upkeep.py")]
+tasks = [task for dag in dags for task in dag.tasks]
+tasks += [operator(stack="one", workspace=".") for operator in (StartStackOperator, StopStackOperator)]
+sys.meta_path.insert(0, TimeIsUp())
+said = {}
+for task in tasks:
+    try:
+        task.execute({})
+    except AirflowFailException as error:
+        said[task.task_id] = str(error)
+print(json.dumps(said))
+"""
+
+
+def test_a_timeout_during_a_tasks_imports_is_reported_as_a_timeout(project, tmp_path):
+    project.write("stacks/analytics/compose.yml", "")
+    report = {"to": "ana@example.org", "superset": "board"}
+    project.pipeline("p", {"gold": {"one": {"sql": "SELECT 1 AS n"}}, "reports": {"daily": report}})
+    said = json.loads(in_airflow(project, SLOW_IMPORTS, tmp_path))
+    assert set(said) == {"gold.one", "publish", "mail", "maintain", "start_one", "stop_one"}
+    assert all("ran past its timeout" in text for text in said.values()), said

@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from airflow.sdk import BaseOperator, Context
 from airflow.sdk.exceptions import (
@@ -16,6 +17,7 @@ from airflow.sdk.exceptions import (
 
 from pilake.errors import PilakeError
 from pilake.stacks.ledger import NoRoomError
+from pilake.startup import start_lightly
 
 
 class _Stopped(BaseException):
@@ -23,6 +25,15 @@ class _Stopped(BaseException):
 
 
 class StoppableOperator(BaseOperator):
+    def execute(self, context: Context) -> Any:
+        with airflow_errors():
+            start_lightly()
+            return self._work(context)
+
+    def _work(self, context: Context) -> Any:
+        """The task, with its heavy imports: a timeout or a stop can fall in those too."""
+        raise NotImplementedError
+
     def on_kill(self) -> None:
         raise _Stopped
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import Asset, Context
 
-from pilake.airflow.errors import StoppableOperator, airflow_errors, run_name
+from pilake.airflow.errors import StoppableOperator, run_name
 from pilake.airflow.guard import require_masters_version
 from pilake.airflow.workspaces import workspace_at
 from pilake.pipeline.plan import Plan, load_plan
@@ -48,15 +48,14 @@ class TableOperator(StoppableOperator):
         super().__init__(task_id=task_id or table, **{**defaults, **kwargs})
         self.ui_color = _COLOURS[self._step.layer]
 
-    def execute(self, context: Context) -> dict[str, int]:
+    def _work(self, context: Context) -> dict[str, int]:
         """Returns the counts of rows, which are all that goes to XCom."""
-        with airflow_errors():  # the timeout can fall in these imports too
-            from pilake.runner.stacks import with_stacks
-            from pilake.runner.step import run_step
+        from pilake.runner.stacks import with_stacks
+        from pilake.runner.step import run_step
 
-            require_masters_version(self._workspace)
-            with with_stacks(self._run(context), self._step) as run:
-                report = run_step(run, self._step)
+        require_masters_version(self._workspace)
+        with with_stacks(self._run(context), self._step) as run:
+            report = run_step(run, self._step)
         self.log.info("%s", report)
         return {"read": report.read, "written": report.written, "rejected": report.rejected, "rescued": report.rescued}
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseHook, Context
 
-from pilake.airflow.errors import StoppableOperator, airflow_errors
+from pilake.airflow.errors import StoppableOperator
 from pilake.airflow.workspaces import workspace_at
 from pilake.errors import ConfigError, PilakeError
 
@@ -120,9 +120,8 @@ class PortainerStartOperator(_PortainerOperator):
         super().__init__(**kwargs)
         self.workspace = str(workspace)
 
-    def execute(self, context: Context) -> None:
-        with airflow_errors():
-            PortainerHook(self.portainer_conn_id, self.environment).start_stack(self.stack, self.workspace)
+    def _work(self, context: Context) -> None:
+        PortainerHook(self.portainer_conn_id, self.environment).start_stack(self.stack, self.workspace)
 
 
 class PortainerStopOperator(_PortainerOperator):
@@ -133,6 +132,5 @@ class PortainerStopOperator(_PortainerOperator):
     :param environment: the name of the Docker environment, if Portainer has several.
     """
 
-    def execute(self, context: Context) -> None:
-        with airflow_errors():
-            PortainerHook(self.portainer_conn_id, self.environment).stop_stack(self.stack)
+    def _work(self, context: Context) -> None:
+        PortainerHook(self.portainer_conn_id, self.environment).stop_stack(self.stack)

@@ -7,7 +7,7 @@ from typing import Any
 import pendulum
 from airflow.sdk import DAG, BaseOperator, Context
 
-from pilake.airflow.errors import StoppableOperator, airflow_errors, run_name
+from pilake.airflow.errors import StoppableOperator, run_name
 from pilake.airflow.failures import FailureNotice
 from pilake.pipeline.plan import Plan
 from pilake.workspace import Workspace
@@ -22,20 +22,18 @@ class _ServingOperator(StoppableOperator):
 
 
 class PublishOperator(_ServingOperator):
-    def execute(self, context: Context) -> None:
+    def _work(self, context: Context) -> None:
         from pilake.runner.publish import publish_everywhere
 
-        with airflow_errors():
-            products = publish_everywhere(self._workspace, self._plan, self._name)
+        products = publish_everywhere(self._workspace, self._plan, self._name)
         self.log.info("Published in: %s", ", ".join(products) or "nothing, since no stack for it is up here")
 
 
 class ReportOperator(_ServingOperator):
-    def execute(self, context: Context) -> None:
+    def _work(self, context: Context) -> None:
         from pilake.runner.reports import send_report
 
-        with airflow_errors():
-            recipients = send_report(self._workspace, self._plan, self._name, run_name(context))
+        recipients = send_report(self._workspace, self._plan, self._name, run_name(context))
         self.log.info("Sent to %d address(es)", len(recipients))
 
 

@@ -1,7 +1,7 @@
 """Start and stop tasks, placed as setup and teardown around the tasks that need a stack."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from itertools import permutations
 from pathlib import Path
 from typing import Any
@@ -33,8 +33,8 @@ class StartStackOperator(_StackOperator):
 
     verb = "start"
 
-    def execute(self, context: Context) -> None:
-        with using_stacks(context, self._workspace.root, self.stack):
+    def _work(self, context: Context) -> None:
+        with _lease(context, self._workspace.root, [self.stack]):
             pass
 
 
@@ -47,24 +47,25 @@ class StopStackOperator(_StackOperator):
 
     verb = "stop"
 
-    def execute(self, context: Context) -> None:
+    def _work(self, context: Context) -> None:
         from pilake.stacks.manager import Stacks
 
-        with airflow_errors():
-            Stacks(self._workspace).release(run_name(context), [self.stack])
+        Stacks(self._workspace).release(run_name(context), [self.stack])
 
 
 @contextmanager
 def using_stacks(context: Context, workspace: str | Path, *names: str) -> Iterator[None]:
     """Have stacks up on this worker for a block of a task of your own, however long it takes."""
-    from pilake.runner.stack_hooks import open_stacks
-
     with ExitStack() as held:
         with airflow_errors():
-            held.enter_context(
-                open_stacks(workspace_at(workspace)).using(names, run_name(context), context["ti"].task_id)
-            )
+            held.enter_context(_lease(context, workspace, names))
         yield
+
+
+def _lease(context: Context, workspace: str | Path, names: Sequence[str]) -> AbstractContextManager[object]:
+    from pilake.runner.stack_hooks import open_stacks
+
+    return open_stacks(workspace_at(workspace)).using(names, run_name(context), context["ti"].task_id)
 
 
 def add_stack_tasks(users: Mapping[str, Sequence[BaseOperator]], **arguments: Any) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from airflow.sdk import DAG, Context
 
-from pilake.airflow.errors import StoppableOperator, airflow_errors
+from pilake.airflow.errors import StoppableOperator
 from pilake.airflow.guard import require_masters_version
 from pilake.airflow.workspaces import workspace_at
 from pilake.errors import ConfigError
@@ -33,20 +33,19 @@ def upkeep_dag(dag_file: str | Path, *, schedule: str | None = "17 6 * * *") -> 
 
 
 class _MaintainOperator(StoppableOperator):
-    def execute(self, context: Context) -> dict[str, int]:
+    def _work(self, context: Context) -> dict[str, int]:
         from pilake.runner.upkeep.maintain import SAFE_RETENTION, maintain, retention_of
 
-        with airflow_errors():
-            workspace = workspace_at(self.dag.fileloc)
-            require_masters_version(workspace)
-            retention = retention_of(workspace)
-            if retention < SAFE_RETENTION:
-                raise ConfigError("PILAKE_RETENTION is under a day, which running tasks may need.", "Raise it.")
-            tables = []
-            for done in maintain(workspace, retention):
-                self.log.info("%s", done)
-                tables.append(done)
-            if errors := [done.error for done in tables if done.error]:
-                raise max(errors, key=lambda error: error.retryable)
+        workspace = workspace_at(self.dag.fileloc)
+        require_masters_version(workspace)
+        retention = retention_of(workspace)
+        if retention < SAFE_RETENTION:
+            raise ConfigError("PILAKE_RETENTION is under a day, which running tasks may need.", "Raise it.")
+        tables = []
+        for done in maintain(workspace, retention):
+            self.log.info("%s", done)
+            tables.append(done)
+        if errors := [done.error for done in tables if done.error]:
+            raise max(errors, key=lambda error: error.retryable)
         figures = ("trimmed_rows", "merged_files", "removed_files", "freed_bytes")
         return {name: sum(getattr(done, name) for done in tables) for name in figures}
