@@ -3,12 +3,14 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from pilake.startup import start_lightly
 from pilake.transform.spark.engine import SparkRunner
 from tests.support import servers
 from tests.support.engines import Engine
 from tests.support.project import Project
 from tests.support.spark import WarmSpark, spark_settings
 
+start_lightly()
 os.environ.update(DO_NOT_TRACK="1", AWS_EC2_METADATA_DISABLED="true")
 for _name in [
     name for name in os.environ if name.startswith(("PILAKE_LAKE", "PILAKE_WORKSPACE", "AWS_ACCESS", "AWS_SECRET"))

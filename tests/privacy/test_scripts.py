@@ -139,6 +139,11 @@ def test_a_script_gets_its_arguments_and_its_failure_is_the_commands(guarded):
     assert (status, written["stdout.txt"]) == (1, "['--year', '2024']\n")
 
 
+def test_a_file_that_the_script_never_closes_is_written_as_python_would(guarded):
+    status, written = guarded(HEAD + READ + "log = open('out/log.txt', 'w')\nlog.write('done')")
+    assert (status, written["log.txt"]) == (0, "done")
+
+
 @pytest.mark.parametrize("code", UNGUARDABLE)
 def test_a_script_that_cannot_be_guarded_is_refused_with_the_reason(site, monkeypatch, code):
     monkeypatch.chdir(site.root)

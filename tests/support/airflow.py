@@ -13,7 +13,8 @@ import requests
 from tests.support.servers import answers
 from tests.support.tools import free_port, running, wait_for
 
-AIRFLOW = [sys.executable, "-m", "airflow"]
+# `python -m airflow`, with the collector set as in Pilake's own processes, which shortens every start.
+AIRFLOW = [sys.executable, "-c", "import gc; gc.set_threshold(25_000); from airflow.__main__ import main; main()"]
 
 
 class AirflowApi:

@@ -4,6 +4,8 @@ import json
 import sys
 from pathlib import Path
 
+from pilake.startup import start_lightly
+
 
 def migrate() -> None:
     """Create or upgrade the database, once for each version of Airflow."""
@@ -34,6 +36,7 @@ def run(name: str, conf: str, outcome: str) -> None:
 
 
 if __name__ == "__main__":
+    start_lightly()
     migrate()
     if sys.argv[1:]:
         run(*sys.argv[1:])

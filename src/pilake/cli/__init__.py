@@ -1,5 +1,7 @@
 """The `pilake` command. Modules import heavy libraries inside their commands, so that it starts quickly."""
 
+import atexit
+import gc
 import importlib
 import logging
 import os
@@ -13,6 +15,7 @@ import typer
 from pilake import __version__
 from pilake.cli import commands
 from pilake.errors import PilakeError
+from pilake.startup import start_lightly
 
 _FIRST = ("workspace", "run", "add", "query", "tables")
 
@@ -46,6 +49,8 @@ def _options(
 
 
 def main() -> None:
+    start_lightly()
+    atexit.register(gc.freeze)  # skips the last collection, a tenth of a short command
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # unwind, so that jobs and stacks are stopped
     try:
         build_app()(prog_name="pilake")

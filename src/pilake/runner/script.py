@@ -1,5 +1,6 @@
 """`pilake privacy run`: runs a user's pandas script in this process, behind the gate."""
 
+import atexit
 import gc
 import importlib.util
 import sys
@@ -53,6 +54,7 @@ def run_script(workspace: Workspace, path: Path, tree: Any, arguments: dict[str,
     finally:
         gc.freeze()
         gc.enable()
+    atexit.unregister(gc.freeze)  # only the last collection closes a file that the script has left open
 
     code = compile(tree, str(path), "exec", dont_inherit=True)
     guard = Guard(Lake(workspace), **arguments)
