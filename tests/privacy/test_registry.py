@@ -10,7 +10,8 @@ import pytest
 
 from pilake.errors import DataError
 from pilake.privacy.registry import Registry
-from tests.privacy.people import ANA, BIA, consent, dotted, import_file, masked, person, register, revoke
+from pilake.privacy.sheet import COLUMNS
+from tests.privacy.people import ANA, BIA, as_csv, consent, dotted, import_file, masked, person, register, revoke
 from tests.privacy.test_erasure import traces
 
 
@@ -93,3 +94,14 @@ def test_revoking_a_misspelt_attribute_gives_a_warning(clinic, personal):
     clinic.load((1, ANA, "Ana", "Recife"))
     said = clinic.project.cli("privacy", "revoke", ANA, "--attributes", "nomes|CPF", check=True).stderr
     assert re.fullmatch(r"Warning: `nomes` is not a personal column.* Did you mean `nome`\?\n", said)
+
+
+def test_importing_a_misspelt_attribute_gives_a_warning_that_quotes_no_cell(clinic):
+    clinic.declare({"t": clinic.table()}, personal={"subject": "cpf", "columns": ["nome"]})
+    rows = [(ANA, "*"), (BIA, "cpf|Nome"), (ANA, "cpf|nomes"), (BIA, "Bia Souza"), (BIA, "nomes")]
+    text = as_csv(",".join(COLUMNS["consents"]), [(who, "study", what, "", "2024-06-01") for who, what in rows])
+    said = clinic.project.cli("privacy", "import", "consents", clinic.project.write("c.csv", text), check=True).stderr
+    assert [re.sub(r" is not .*affected\.", ":", line) for line in said.splitlines()] == [
+        "Warning: an attribute in row 4: Did you mean `nome`?",
+        "Warning: an attribute in row 5: They are: cpf, nome.",
+    ]

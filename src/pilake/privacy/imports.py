@@ -93,6 +93,17 @@ def import_consents(lake: Lake, sheet: Sheet, *, any_number: bool = False) -> di
     return counts
 
 
+def named_attributes(sheet: Sheet) -> dict[str, int]:
+    """The attributes that a file of consents names, each with the first row that does."""
+    cells = sheet.read("attributes", attribute_list, pa.string()).dictionary_encode()
+    _, firsts = np.unique(cells.indices.to_numpy(), return_index=True)
+    found: dict[str, int] = {}
+    for names, first in zip(cells.dictionary.to_pylist(), firsts, strict=True):
+        for name in names.split("|") if names != EVERY else ():
+            found.setdefault(name, int(first) + 2)
+    return found
+
+
 def revoke(lake: Lake, token: int, purpose: str | None, attributes: str) -> list[str]:
     """End a person's consents from now on. Gives the purposes for which they had given any."""
     with revising(lake) as registry:

@@ -35,7 +35,7 @@ def import_file(
     from zoneinfo import ZoneInfo
 
     from pilake.lake.catalog import Lake
-    from pilake.privacy.imports import import_consents, import_rules
+    from pilake.privacy.imports import import_consents, import_rules, named_attributes
     from pilake.privacy.registry import Registry
     from pilake.privacy.sheet import Sheet
     from pilake.sources.file import read_table
@@ -54,6 +54,8 @@ def import_file(
         counts = import_rules(lake, sheet, whole=replace)
     told = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count or name == "added")
     print(f"{kind.capitalize()}: {told}. The registry is at version {Registry(lake).version}.")
+    if kind == "consents":  # a cell in the wrong column may be personal, so it is not quoted
+        _warn_of_unknown(lake, {name: f"an attribute in row {row}" for name, row in named_attributes(sheet).items()})
 
 
 @privacy.command("run", context_settings={"allow_extra_args": True})
@@ -111,7 +113,7 @@ def revoke(
     else:
         print("This person had no such consent on record. The revocation is kept, should an older one be imported.")
     if names != "*":
-        _warn_of_unknown(lake, names.split("|"))
+        _warn_of_unknown(lake, {name: f"`{name}`" for name in names.split("|")})
 
 
 @privacy.command()
@@ -181,19 +183,21 @@ def _person(workspace: Workspace, subject: str, any_number: bool) -> dict[str, A
     return person_named(settled_key(Lake(workspace)), text, any_number=any_number)
 
 
-def _warn_of_unknown(lake: "Lake", attributes: list[str]) -> None:
-    """Only a warning, because a script's dataset needs no declaration."""
+def _warn_of_unknown(lake: "Lake", attributes: dict[str, str]) -> None:
+    """`attributes` says what to call each name. Only a warning, because a script's dataset needs no declaration."""
+    if not attributes:
+        return
     from pilake.pipeline.plan import load_plan
     from pilake.pipeline.problems import suggestion
     from pilake.privacy.datasets import known_attributes
 
     known = known_attributes(lake, load_plan(lake.workspace))
-    for name in attributes:
-        if known and name not in known:
-            advice = suggestion(name, known, f"They are: {', '.join(sorted(known))}.")
-            print(
-                f"Warning: `{name}` is not a personal column, so revoking it hides nothing. {advice}", file=sys.stderr
-            )
+    unknown = [name for name in attributes if known and name not in known]
+    for name in unknown[:10]:
+        advice = suggestion(name, known, f"They are: {', '.join(sorted(known))}.")
+        print(
+            f"Warning: {attributes[name]} is not a personal column, so no table is affected. {advice}", file=sys.stderr
+        )
 
 
 def _print_findings(found: "Findings", verb: str) -> None:
