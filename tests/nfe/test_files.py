@@ -110,6 +110,13 @@ def test_a_new_setting_says_how_to_read_the_earlier_files_again(project, load):
     assert numbers(project) == [1]
 
 
+def test_the_sources_own_name_leads_to_its_invoices(project, load):
+    project.write("in/1.xml", invoice(1))
+    load()
+    with pytest.raises(ConfigError, match=r"Did you mean `bronze\.nfe_invoices`"):
+        project.rows("FROM bronze.nfe")
+
+
 @pytest.mark.filterwarnings("ignore:Duplicate name")
 def test_two_members_of_one_name_do_not_share_their_items(project, load):
     with zipfile.ZipFile(project.write("in/all.zip", b""), "w") as target:

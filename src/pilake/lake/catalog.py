@@ -87,10 +87,10 @@ class Lake:
     def require(self, table: str) -> Snapshot:
         if found := self.snapshot(table):
             return found
-        raise ConfigError(
-            f"The lake has no table {table}.",
-            suggestion(table, set(self.names()) - {table}, "Run the pipeline that writes it."),
-        )
+        others = set(self.names()) - {table}
+        meant = f"{table}_invoices" if f"{table}_invoices" in others else table  # an nfe source's main table
+        advice = suggestion(meant, others, "Run the pipeline that writes it.")
+        raise ConfigError(f"The lake has no table {table}.", advice)
 
     @contextmanager
     def explained(self, table: str) -> Iterator[None]:
