@@ -16,7 +16,7 @@ from deltalake import DeltaTable, Schema
 from deltalake.transaction import AddAction, create_table_with_add_actions
 
 from pilake.errors import ConfigError, PilakeError, TransientError
-from pilake.lake.layout import WORK
+from pilake.lake.layout import LOG, WORK
 from pilake.lake.parquet import ParquetFiles
 from pilake.lake.quoting import literal, qualified
 from pilake.lake.selection import Selection
@@ -161,7 +161,7 @@ def _submit(target: Target, runner: SparkRunner, found: list[Path], manifest: di
 def _result_sql(target: Target, folder: str) -> str:
     session, store = target.session, target.session.lake.store
     entries = sorted(store.entries(folder), key=lambda entry: entry.key)
-    if any("/_delta_log/" in entry.key for entry in entries):
+    if any(f"/{LOG}/" in entry.key for entry in entries):
         with session.lake.explained(target.table):
             rows = DeltaTable(store.uri(folder), storage_options=store.delta_options()).scan()
         session.connection.register("_spark_result", pa.RecordBatchReader.from_stream(rows))
