@@ -1,6 +1,7 @@
 """Install conda-forge packages into a folder: install.py FOLDER PACKAGE..."""
 
 import asyncio
+import os
 import sys
 
 import rattler
@@ -12,3 +13,4 @@ async def install(folder, packages):
 
 
 asyncio.run(install(sys.argv[1], sys.argv[2:]))
+os._exit(0)  # rattler's threads can crash an interpreter that is shutting down
