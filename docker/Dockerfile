@@ -36,7 +36,9 @@ RUN uv run --no-project --isolated --with 'py-rattler==0.30.*' conda_programs.py
  && mkdir -p /usr/local/lib/docker/cli-plugins \
  && ln -s /usr/local/bin/docker-compose /usr/local/lib/docker/cli-plugins/
 COPY requirements-spark.txt ./
-RUN uv pip install -c constraints.txt -r requirements-spark.txt
+# PySpark is built into a wheel here, and compressing its jars would be most of that work.
+RUN uv pip install -c constraints.txt -r requirements-spark.txt \
+      --config-settings-package pyspark:--build-option=--compression=stored
 ENV PILAKE_SPARK_JARS=/opt/spark-jars
 COPY jars/ /tmp/jars/
 RUN PYTHONPATH=/tmp/jars python /tmp/jars/jars.py && chmod -R a+rX $PILAKE_SPARK_JARS

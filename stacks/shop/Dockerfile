@@ -1,7 +1,10 @@
 FROM debian:bookworm-slim
+# The same step as in the worker's image, so that it runs once.
 RUN apt-get update \
- && apt-get install --yes --no-install-recommends ca-certificates python3 python3-venv \
- && rm -rf /var/lib/apt/lists/*
+ && apt-get install -y --no-install-recommends ca-certificates python3 python3-venv wget \
+ && rm -rf /var/lib/apt/lists/* \
+ && python3 -m venv /opt/venv \
+ && /opt/venv/bin/pip install --no-cache-dir 'uv==0.13.*'
 COPY shop.py /
 USER nobody
 CMD ["python3", "/shop.py"]
