@@ -25,7 +25,7 @@ services:
     stop_grace_period: 60s
     healthcheck:
       test: [CMD, bash, -c, "test -e /tmp/ready && : </dev/tcp/127.0.0.1/27017"]
-      interval: 1s
+      interval: 2s
       timeout: 10s
       retries: 10
       start_period: 5m
@@ -47,7 +47,7 @@ services:
     mem_limit: 256m
     healthcheck:
       test: [CMD, bash, -c, ": </dev/tcp/127.0.0.1/8081"]
-      interval: 1s
+      interval: 2s
       timeout: 10s
       retries: 10
       start_period: 5m

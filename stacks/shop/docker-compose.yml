@@ -7,5 +7,5 @@ services:
     mem_limit: 64m
     healthcheck:
       test: [CMD, bash, -c, ": </dev/tcp/127.0.0.1/8000"]
-      interval: 1s
+      interval: 2s
       retries: 30

@@ -12,7 +12,7 @@ x-service: &service
   stop_grace_period: 2s
   logging: {driver: json-file, options: {max-size: 5m, max-file: "2"}}
 
-x-health: &health {interval: 1s, timeout: 10s, retries: 30, start_period: 5m}
+x-health: &health {interval: 2s, timeout: 10s, retries: 30, start_period: 5m}
 
 services:
   spark-master:
