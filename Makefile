@@ -17,9 +17,9 @@ demo: .venv/.base
 ui: .venv/.base
 	$(BIN)/pilake ui
 
-# Tests fetch the servers that they need.
+# Tests fetch the servers that they need. tests/conftest.py shares them out among the processes.
 test: .venv/.dev
-	$(BIN)/python -m tests.lanes $(PYTEST_ARGS)
+	$(BIN)/pytest -q --durations=10 -n 3 --dist loadgroup --no-loadscope-reorder $(PYTEST_ARGS)
 
 quick: .venv/.dev
 	$(BIN)/pytest -q -m "not (server or spark or docker or slow)" $(PYTEST_ARGS)
@@ -39,9 +39,10 @@ $(BIN)/uv:
 	$(BIN)/python -m pip install --quiet -c constraints.txt uv
 
 .venv/.base: pyproject.toml constraints.txt | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --native-tls --python $(BIN)/python -c constraints.txt -e .
+	$(BIN)/uv pip install --quiet --system-certs --python $(BIN)/python -c constraints.txt -e .
 	touch $@
 
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --native-tls --python $(BIN)/python -c constraints.txt -e ".[dev]"
+	$(BIN)/uv pip install --quiet --system-certs --python $(BIN)/python -c constraints.txt -e ".[dev]" \
+		--config-settings-package pyspark:--build-option=--compression=stored
 	touch .venv/.base $@

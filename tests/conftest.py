@@ -23,10 +23,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 SERVERS = {"minio", "postgres", "redis", "mongodb", "mariadb"}
+# Tests with one of these marks share costly fixtures, so they go to one process. They take longest, so they go first.
+GROUPS = ["cluster", "docker", "spark"]
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     for item in items:
         if SERVERS & set(item.fixturenames):
             item.add_marker(pytest.mark.server)
@@ -34,6 +36,18 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.cluster)
         if "warm_spark" in item.fixturenames:
             item.add_marker(pytest.mark.spark)
+    if hasattr(config, "workerinput"):
+        _share_out(items)
+
+
+def _share_out(items):
+    """Outside those groups, whichever process is free takes the next module."""
+    ranks = {}
+    for item in items:
+        group = next(filter(item.get_closest_marker, GROUPS), None)
+        item.add_marker(pytest.mark.xdist_group(group or item.module.__name__))
+        ranks[item] = GROUPS.index(group) if group else len(GROUPS)
+    items.sort(key=ranks.get)
 
 
 @pytest.fixture

@@ -22,7 +22,7 @@ from urllib.parse import parse_qsl, urlsplit
 import pyarrow as pa
 import pyarrow.parquet as pq
 from airbyte_api import models
-from obstore.store import S3Store
+from minio import Minio
 
 from pilake.sources.jsontext import parse_json, to_json
 
@@ -216,20 +216,14 @@ class Airbyte:
 
     def _land(self, job, connection, stream, records):
         settings = self.objects["destinations"][connection["destinationId"]]["configuration"]
-        keys = {name: settings[name] for name in ("access_key_id", "secret_access_key")}
-        store = S3Store(
-            settings["s3_bucket_name"],
-            endpoint=settings["s3_endpoint"],
-            region=settings["s3_bucket_region"],
-            client_options={"allow_http": True},
-            **keys,
-        )
+        keys = settings["access_key_id"], settings["secret_access_key"]
+        store = Minio(urlsplit(settings["s3_endpoint"]).netloc, *keys, secure=False)
         namespace = connection.get("namespaceFormat") or ""
         start = f"{settings['s3_bucket_path']}/{namespace}/{connection.get('prefix', '')}{stream}/"
         start = re.sub("/+", "/", start) + f"{time.strftime('%Y_%m_%d')}_{time.time_ns() // 10**6}_"
         for part, first in enumerate(range(0, len(records), self.records_per_file)):
             suffix, content = _file(settings["format"], job, records[first : first + self.records_per_file])
-            store.put(f"{start}{part}{suffix}", content)
+            store.put_object(settings["s3_bucket_name"], f"{start}{part}{suffix}", io.BytesIO(content), len(content))
 
 
 def _file(form, job, records):

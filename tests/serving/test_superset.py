@@ -1,17 +1,21 @@
-"""The shipped analytics stack, with real Superset, MinIO and Chromium, all on one test host."""
+"""The shipped analytics stack, with real Superset, MinIO and Chromium, all on one test host.
+
+Only other processes open the lake: this one's S3 and Delta threads stay in the network in which they started.
+"""
 
 import json
 import os
 import re
 import secrets
 import shutil
+import subprocess
+import sys
 from urllib.parse import urlsplit
 
+import minio
 import pytest
 from playwright.sync_api import expect
 
-from pilake.lake.readers import limit_reader_key
-from pilake.pipeline.plan import load_plan
 from pilake.serving.http import Login, RefusedError
 from pilake.serving.superset_api import Superset
 from tests.serving.helpers import add_order, chromium, copy_shop, edit, new_page, smtp_server, worker_lake
@@ -23,6 +27,13 @@ from tests.support.tools import ROOT, conda_bin, running
 
 pytestmark = pytest.mark.docker
 WAIT = 180_000
+DEPLOY = """
+from pilake.lake.readers import limit_reader_key
+from pilake.pipeline.plan import load_plan
+from pilake.workspace import Workspace
+
+limit_reader_key(Workspace.find().dotenv, load_plan(Workspace.find()), *input().split())
+"""
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +67,8 @@ def s3(pc, tmp_path_factory):
 
 def deploy(project, s3):
     """What `pilake master deploy` does to the reader key."""
-    limit_reader_key(project.workspace.dotenv, load_plan(project.workspace), s3.user, s3.password)
+    login = f"{s3.user} {s3.password}"
+    subprocess.run([sys.executable, "-c", DEPLOY], input=login, text=True, cwd=project.root, check=True)
 
 
 def start(project):
@@ -99,7 +111,6 @@ def sql(superset, text, database="Lake"):
 
 
 def in_lake(shop, query):
-    """Through the command, because the threads of this process's Delta client may belong to another network."""
     return json.loads(shop.cli("sql", query, "--format", "json", check=True).stdout)
 
 
@@ -140,15 +151,22 @@ def test_the_example_dashboard_shows_the_gold_tables_numbers_and_after_a_run_the
     assert {urlsplit(url).hostname for url in page.loaded if url.startswith("http")} == {"127.0.0.1"}
 
 
-def test_the_sql_editor_cannot_write_or_read_bronze_or_local_files(shop):
-    superset, lake = shop.superset, shop.lake.store
-    stored = {entry.key: entry.etag for entry in lake.entries()}
+def test_the_sql_editor_cannot_write_or_read_bronze_or_local_files(shop, s3):
+    superset, lake = shop.superset, shop.workspace.lake_url
+    bucket, _, prefix = lake.removeprefix("s3://").partition("/")
+    client = minio.Minio(s3.url.removeprefix("http://"), s3.user, s3.password, secure=False)
+
+    def objects():
+        found = client.list_objects(bucket, f"{prefix}/", recursive=True)
+        return {entry.object_name.removeprefix(f"{prefix}/"): entry.etag for entry in found}
+
+    stored = objects()
     assert sql(superset, "SELECT count(*) AS n FROM silver_stores") == [{"n": 5}]
     bronze = next(key for key in stored if key.startswith("01_bronze") and key.endswith(".parquet"))
     reads = {
         "SELECT * FROM bronze.orders": "does not exist",
         "SELECT * FROM silver.orders_rejects": "does not exist",
-        f"SELECT * FROM read_parquet('{lake.uri(bronze)}')": "disabled by configuration",
+        f"SELECT * FROM read_parquet('{lake}/{bronze}')": "disabled by configuration",
         "SELECT * FROM read_text('/etc/passwd')": "disabled by configuration",
         "SELECT * FROM read_blob('/data/superset.db')": "disabled by configuration",
         "SELECT * FROM glob('/*')": "disabled by configuration",
@@ -163,14 +181,14 @@ def test_the_sql_editor_cannot_write_or_read_bronze_or_local_files(shop):
     for text in (
         "DELETE FROM gold.revenue",
         "CREATE TABLE gold.mine AS SELECT 1",
-        f"COPY (SELECT 1) TO '{lake.uri('03_gold/revenue/x.parquet')}'",
+        f"COPY (SELECT 1) TO '{lake}/03_gold/revenue/x.parquet'",
         "COPY (SELECT 1) TO '/data/x.csv'",
         "SET enable_external_access = true",
         "ATTACH '/data/x.db'",
     ):
         with pytest.raises(RefusedError, match="read-only"):
             sql(superset, text)
-    assert {entry.key: entry.etag for entry in lake.entries()} == stored
+    assert objects() == stored
     assert "secret_access" not in json.dumps(superset.call("GET", f"/api/v1/database/{database}/connection"))
 
 

@@ -50,6 +50,9 @@ def workspace_with_staging(pc, tmp_path_factory):
     for folder in ("stacks", "scrapers"):
         shutil.copytree(ROOT / folder, project.root / folder)
     project.settings({"PILAKE_STACK_IDLE": "1s"})  # the lease of the run that is killed
+    # Delta's threads stay in the network in which they start, and later tests need them in this one.
+    project.pipeline("first", {"silver": {"first": {"sql": "SELECT 1 AS n"}}})
+    project.run("first")
     with pytest.MonkeyPatch.context() as patch:
         for name, value in pc.env.items():
             patch.setenv(name, value)

@@ -11,7 +11,7 @@ from pilake.errors import PilakeError
 from pilake.transform.spark import jars
 from tests.support.tools import CACHE, conda_bin, missing, stop_tree
 
-SHORT_JOBS = {"PILAKE_SPARK_JAVA_OPTIONS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"}
+SHORT_JOBS = {"PILAKE_SPARK_JAVA_OPTIONS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-BytecodeVerificationRemote"}
 # Runs Pilake's own driver for each manifest, as spark-submit would, but keeps the JVM between jobs.
 _SERVER = """
 import json, os, sys
