@@ -11,7 +11,8 @@ from pilake.errors import PilakeError
 from pilake.transform.spark import jars
 from tests.support.tools import CACHE, conda_bin, missing, stop_tree
 
-SHORT_JOBS = {"PILAKE_SPARK_JAVA_OPTIONS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-BytecodeVerificationRemote"}
+_NO_VERIFYING = "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"  # a tenth of Spark's start
+SHORT_JOBS = {"PILAKE_SPARK_JAVA_OPTIONS": f"-XX:TieredStopAtLevel=1 -XX:+UseSerialGC {_NO_VERIFYING}"}
 # Runs Pilake's own driver for each manifest, as spark-submit would, but keeps the JVM between jobs.
 _SERVER = """
 import json, os, sys
