@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from itertools import chain, dropwhile
 from typing import IO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
@@ -98,7 +99,7 @@ class _FastParser:
         self.multiline = False
         d, q = f"\\x{ord(dialect.delimiter):02x}", dialect.quote or '"'
         cell = rf"(?:{q}(?:[^{q}]|{q}{q})*{q}|(?:[^{q}{d}\r\n=][^{d}\r\n]*|=(?:[^{q}{d}\r\n][^{d}\r\n]*)?)?)"
-        self._inner_quote = re.compile(rf"{q}(?<![{d}\r\n]{q})(?![{d}\r\n])(?<!\A{q})".encode())
+        self._is_edge = np.isin(np.arange(256), list(f"{dialect.delimiter}\r\n".encode()))
         self._well_formed = rf"\A(?:{cell}[{d}\r\n])*\z"
 
     def parse(self, block: bytes) -> tuple[pa.Table, int] | None:
@@ -115,7 +116,7 @@ class _FastParser:
             broken = any(b"\n" in data or b"\r" in data for data in contents)
             self.multiline |= broken
             # Arrow drops a quote that is out of place, and lets one that is not closed swallow the next rows.
-            suspect = broken or any(quote in data for data in contents) or self._inner_quote.search(block)
+            suspect = broken or any(quote in data for data in contents) or self._has_inner_quote(block)
             if suspect and not pc.match_substring_regex(pa.scalar(block, pa.binary()), self._well_formed).as_py():
                 return None
             if broken:
@@ -123,13 +124,19 @@ class _FastParser:
         trimmed = self._trimmed(columns, contents, block, quoted)
         return None if trimmed is None else (pa.table(trimmed, names), lines)
 
+    def _has_inner_quote(self, block: bytes) -> bool:
+        """Whether some quote neither starts nor ends a cell."""
+        data = np.frombuffer(block, np.uint8)
+        before = np.flatnonzero(data[1:] == ord(self._dialect.quote))
+        return not (self._is_edge[data[before]] | self._is_edge[data.take(before + 2, mode="clip")]).all()
+
     def _trimmed(
         self, columns: list[pa.Array], contents: list[bytes], block: bytes, quoted: bool
     ) -> list[pa.Array] | None:
         """Spaces around a cell go unless they are inside quotes, and Arrow does not say which cells had quotes."""
         if not self._dialect.spaces:
             return columns
-        padded = [at for at, column in enumerate(columns) if b" " in contents[at] and _is_padded(column)]
+        padded = [at for at, column in enumerate(columns) if _is_padded(column, contents[at])]
         if padded and quoted:
             d, q = self._dialect.delimiter.encode(), self._dialect.quote.encode()
             if block.count(q + d + q) >= len(columns[0]) * (len(columns) - 1) > 0:
@@ -171,8 +178,13 @@ class _FastParser:
             return None
 
 
-def _is_padded(texts: pa.Array) -> bool:
-    return bool(pc.any(pc.starts_with(texts, " ")).as_py() or pc.any(pc.ends_with(texts, " ")).as_py())
+def _is_padded(texts: pa.Array, data: bytes) -> bool:
+    """Whether a cell starts or ends with a space. `data` is the cells' content."""
+    if b" " not in data:
+        return False
+    offsets = np.frombuffer(texts.buffers()[1], np.int32)[texts.offset : texts.offset + len(texts) + 1]
+    starts = offsets - offsets[0]
+    return any((np.frombuffer(data, np.uint8).take(at, mode="clip") == ord(" ")).any() for at in (starts, starts - 1))
 
 
 def _windows(file: IO[bytes]) -> list[bytes]:
