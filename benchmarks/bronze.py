@@ -7,6 +7,7 @@ import argparse
 import sys
 import tempfile
 from pathlib import Path
+from statistics import median
 
 from benchmarks.files import BLOCK_ROWS, encoded, make_rows, write
 from benchmarks.measure import PILAKE, measure, peer_python, target
@@ -115,12 +116,16 @@ def main():
     dlt = peer_python("dlt-delta", "dlt[deltalake,s3,parquet]==1.31.0")
     with tempfile.TemporaryDirectory() as temporary, minio_server() as minio:
         bench = Bench(Path(temporary), minio)
-        small, large, ours = (bench.load(size * scale) for size in (100, 2000, 1000))
-        bare, peer = bench.peer("Bare loop", sys.executable, BARE), bench.peer("dlt fed Arrow batches", dlt, DLT)
+        small, large = (bench.load(size * scale) for size in (100, 2000))
+        to_bare, to_dlt = [], []
+        for _ in range(3):  # a shared machine's speed drifts, so the three take turns
+            ours = bench.load(1000 * scale).cpu
+            to_bare.append(ours / bench.peer("Bare loop", sys.executable, BARE).cpu)
+            to_dlt.append(ours / bench.peer("dlt fed Arrow batches", dlt, DLT).cpu)
         few, many = bench.increment(3), bench.increment(30)
         met = [
-            target("CPU against the bare loop", ours.cpu / bare.cpu, at_most=1.5),
-            target("CPU against dlt", ours.cpu / peer.cpu, at_most=2 / 3),
+            target("CPU against the bare loop", median(to_bare), at_most=1.5),
+            target("CPU against dlt", median(to_dlt), at_most=2 / 3),
             target("peak MiB, smallest file", small.peak_mib, at_most=600),
             target("peak MiB, largest file", large.peak_mib, at_most=600),
             target("CPU of an incremental run on ten times the lake", many.cpu / few.cpu, at_most=1.5),
