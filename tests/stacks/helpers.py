@@ -1,7 +1,9 @@
 """Tiny stacks that start in a second, and ways to look at them."""
 
 import os
+import subprocess
 import sys
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -33,6 +35,32 @@ def write_stack(project, name, document=None, **services):
 def ids(host, project, running_only=False):
     filters = [f"--filter=label=com.docker.compose.project={project}"]
     return host.docker("ps", "-q" if running_only else "-aq", *filters).stdout.split()
+
+
+@contextmanager
+def stack_events(host, prefix):
+    """A list that, after the block, has the time, action and stack of each start, end and removal of a container.
+
+    It listens as they come, because the engine remembers only 256 events, and each health check makes three.
+    """
+    events = []
+    line = '{{.TimeNano}},{{.Action}},{{.Actor.ID}},{{index .Actor.Attributes "com.docker.compose.project"}}'
+    command = ["docker", "events", f"--since={time.time():.9f}", f"--format={line}"]
+    command += [f"--filter=event={action}" for action in ("start", "die", "destroy")]
+    with subprocess.Popen(command, env={**os.environ, **host.env}, stdout=subprocess.PIPE, text=True) as watcher:
+        try:
+            yield events
+            last = host.docker("volume", "create").stdout.strip()
+            host.docker("volume", "rm", last)  # once this event is read, so are all of the block's
+            for event in watcher.stdout:
+                when, action, subject, project = event.strip().split(",")
+                if subject == last:
+                    return
+                if project.startswith(f"{prefix}-"):
+                    events.append((int(when), action, project.removeprefix(f"{prefix}-")))
+            raise RuntimeError("`docker events` ended early")
+        finally:
+            watcher.terminate()
 
 
 @contextmanager

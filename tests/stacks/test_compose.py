@@ -8,17 +8,14 @@ import pytest
 from pilake.errors import ConfigError, TransientError
 from pilake.stacks.definition import AIRBYTE_CONTAINER
 from pilake.stacks.manager import Stacks
-from tests.stacks.helpers import IMAGE, ids, service, write_stack
+from tests.stacks.helpers import IMAGE, ids, service, stack_events, write_stack
 from tests.support.tools import wait_for
 
 pytestmark = pytest.mark.docker
 
 
-def events(pc, project, since):
-    """Each start and removal of the project's containers, in order."""
-    arguments = ["--filter=event=start", "--filter=event=destroy", "--format={{.Action}} {{.Actor.Attributes.name}}"]
-    lines = pc.docker("events", f"--since={since}", "--until=0s", *arguments).stdout
-    return re.findall(rf"(\w+) {project.prefix}-(\w+)-", lines)
+def starts_and_removals(events):
+    return [(action, stack) for _, action, stack in events if action != "die"]
 
 
 def test_a_run_starts_each_stack_once_for_the_tables_that_need_it_and_stops_it_after_a_failure(on_pc, pc):
@@ -35,10 +32,11 @@ def test_a_run_starts_each_stack_once_for_the_tables_that_need_it_and_stops_it_a
           c: {sql: SELECT error('no') AS n FROM silver.b, stacks: second}
         """,
     )
-    assert on_pc.cli("run", "p").returncode == 1
+    with stack_events(pc, on_pc.prefix) as events:
+        assert on_pc.cli("run", "p").returncode == 1
     assert on_pc.rows("SELECT n FROM silver.b") == [(1,)]
     expected = [("start", "first"), ("destroy", "first"), ("start", "second"), ("destroy", "second")]
-    assert events(pc, on_pc, "10m") == expected
+    assert starts_and_removals(events) == expected
 
 
 def test_a_person_holds_a_stack_until_down_or_the_time_limit_and_never_stops_it_under_a_run(on_pc, pc):
@@ -71,12 +69,14 @@ def test_a_stack_waits_its_turn_and_one_that_can_never_fit_is_refused_with_the_f
     stacks = Stacks(on_pc.workspace)
     with pytest.raises(ConfigError, match=r"'huge' \(2 GiB\) can never fit .* budget for stacks is 500 MiB"):
         stacks.hold("huge", "by hand", 60)
-    with stacks.using(["a"], "run", "task"):
-        waiting = subprocess.Popen(on_pc.command("stack", "up", "b"), cwd=on_pc.root, stderr=subprocess.PIPE, text=True)
-        assert "Waiting for room for 'b' (300 MiB)" in waiting.stderr.readline()
-    stacks.release("run")
-    waiting.communicate()
-    assert events(pc, on_pc, "10m") == [("start", "a"), ("destroy", "a"), ("start", "b")]
+    with stack_events(pc, on_pc.prefix) as events:
+        with stacks.using(["a"], "run", "task"):
+            command = on_pc.command("stack", "up", "b")
+            waiting = subprocess.Popen(command, cwd=on_pc.root, stderr=subprocess.PIPE, text=True)
+            assert "Waiting for room for 'b' (300 MiB)" in waiting.stderr.readline()
+        stacks.release("run")
+        waiting.communicate()
+    assert starts_and_removals(events) == [("start", "a"), ("destroy", "a"), ("start", "b")]
     with pytest.raises(ConfigError, match="already held by hand need 600 MiB"):
         stacks.hold("a", "by hand", 60)
 

@@ -1,20 +1,19 @@
 """The price tracker and the Spark stack on the test cluster, with both workers up."""
 
 import json
-import os
-import subprocess
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import suppress
 
 import psutil
 import pytest
 import requests
 
+from tests.stacks.helpers import stack_events
 from tests.support import cluster as support
 from tests.support.tools import wait_for
 
 pytestmark = [pytest.mark.docker, pytest.mark.spark]
 cluster = support.cluster
-PREFIX = "pilake-stack-"
+PREFIX = "pilake-stack"
 SLOW_JOB = """
 import time
 
@@ -22,23 +21,6 @@ import time
 def transform(spark):
     return spark.sparkContext.parallelize([1]).map(lambda n: time.sleep(900) or (n,)).toDF("n int")
 """
-
-
-@contextmanager
-def stack_events(hosts, folder):
-    """A list that, after the block, has the time, action and stack of each start and end of a stack's container."""
-    events = []
-    with ExitStack() as watchers:
-        for host in hosts:
-            command = ["docker", "events", "--filter=event=start", "--filter=event=die", "--format={{json .}}"]
-            output = watchers.enter_context(open(folder / host.name, "w"))
-            watcher = watchers.enter_context(subprocess.Popen(command, env={**os.environ, **host.env}, stdout=output))
-            watchers.callback(watcher.terminate)
-        yield events
-    for event in (json.loads(line) for host in hosts for line in (folder / host.name).read_text().splitlines()):
-        project = event["Actor"]["Attributes"].get("com.docker.compose.project", "")
-        if project.startswith(PREFIX):
-            events.append((event["timeNano"], event["Action"], project.removeprefix(PREFIX)))
 
 
 def page(host, container, path):
@@ -62,11 +44,11 @@ def leftovers(cluster):
     return [
         each
         for each in labels
-        if each.get("com.docker.compose.project", "").startswith(PREFIX) or "pilake.guest-of" in each
+        if each.get("com.docker.compose.project", "").startswith(f"{PREFIX}-") or "pilake.guest-of" in each
     ]
 
 
-def test_one_run_scrapes_stops_ingestion_writes_silver_and_gold_on_spark_and_leaves_nothing(cluster, tmp_path):
+def test_one_run_scrapes_stops_ingestion_writes_silver_and_gold_on_spark_and_leaves_nothing(cluster):
     assert cluster.worker_states() == {"pc1": "up", "pc2": "up"}
     hosts, applications = list(cluster.workers.values()), set()
 
@@ -75,14 +57,14 @@ def test_one_run_scrapes_stops_ingestion_writes_silver_and_gold_on_spark_and_lea
             applications.update(app["name"] for app in master["activeapps"] if app["cores"])
         return cluster.airflow.call("GET", f"/dags/price_tracker/dagRuns/{run}")["state"] in ("success", "failed")
 
-    with stack_events(hosts, tmp_path) as events:
+    with stack_events(hosts[0], PREFIX) as on_first, stack_events(hosts[1], PREFIX) as on_second:
         run = cluster.airflow.trigger("price_tracker")
         wait_for(ended, "the price tracker", 900, 2)
         cluster.airflow.finish("price_tracker", run)
         assert not leftovers(cluster)
 
     def times(action, stack):
-        return [time for time, *event in events if event == [action, stack]]
+        return [time for time, *event in on_first + on_second if event == [action, stack]]
 
     assert max(times("die", "ingestion")) < min(times("start", "spark"))
     assert applications == {"pilake silver.prices", "pilake gold.best_prices"}
