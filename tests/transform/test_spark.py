@@ -59,6 +59,27 @@ def test_a_job_that_is_wrong_says_where(spark_project, job, message):
     assert spark_project.lake.stored("silver.t") is None
 
 
+@pytest.mark.spark
+@pytest.mark.parametrize(
+    ("options", "message", "retryable"),
+    [
+        ("-XX:+UseSerialGC -XX:+UseG1GC", "Java does not start with PILAKE_SPARK_JAVA_OPTIONS", False),
+        ("-Xmx2g", "`spark.memory`", False),
+        ('-Dname="open', "unclosed quote", False),
+        ("-XX:IgnoredBySpark", "Spark stopped before the job", True),
+    ],
+)
+def test_a_spark_that_does_not_start_is_retried_unless_the_java_options_are_wrong(project, options, message, retryable):
+    project.settings({**spark_settings(), "PILAKE_SPARK_JAVA_OPTIONS": options})
+    if retryable:
+        project.settings({"PILAKE_SPARK_MASTER": "nowhere"})
+    declare(project, "def transform(spark, t):\n    return t\n")
+    project.write("t.csv", "id\n1\n")
+    with pytest.raises(PilakeError, match=message) as raised:
+        project.run("p")
+    assert raised.value.retryable == retryable
+
+
 def test_spark_racing_delta_rs_on_minio_loses_no_commit(spark_project, minio, tmp_path, monkeypatch):
     """Two machines append to one table, one with each engine, and the lock that would order them is broken."""
     from pilake.lake import locks

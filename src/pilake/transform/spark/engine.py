@@ -23,7 +23,15 @@ from pilake.lake.selection import Selection
 from pilake.lake.snapshot import DataFile
 from pilake.lake.types import conform, widened
 from pilake.transform.spark import jars
-from pilake.transform.spark.submit import Submission, Submit, configuration, environment, spark_submit, write_properties
+from pilake.transform.spark.submit import (
+    Submission,
+    Submit,
+    check_java_options,
+    configuration,
+    environment,
+    spark_submit,
+    write_properties,
+)
 from pilake.transform.target import Target
 
 
@@ -147,6 +155,8 @@ def _submit(target: Target, runner: SparkRunner, found: list[Path], manifest: di
     submission.manifest.write_text(json.dumps({**manifest, "verdict": str(verdict_file), "worker": os.getpid()}))
     runner.submit(submission)
     if not verdict_file.exists():
+        if options:
+            check_java_options(options)
         raise TransientError(
             f"Spark stopped before the job of {target.table} ended.",
             f"Check that {master} is up and has enough memory. Spark's output is in the log, or shown by --verbose.",

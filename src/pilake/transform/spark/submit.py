@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 from collections.abc import Callable, Mapping
@@ -11,10 +12,11 @@ from pathlib import Path
 
 import psutil
 
+from pilake.errors import ConfigError
 from pilake.lake.store import Store
 from pilake.lake.summary import log
 from pilake.pipeline.derived import SparkSettings
-from pilake.transform.spark.jars import spark_home
+from pilake.transform.spark.jars import java, spark_home
 
 DRIVER = Path(__file__).with_name("driver.py")
 
@@ -89,6 +91,20 @@ def environment() -> dict[str, str]:
         "PYSPARK_DRIVER_PYTHON": sys.executable,
     }
     return {"SPARK_HOME": str(spark_home()), "PATH": path, "AWS_EC2_METADATA_DISABLED": "true", **python}
+
+
+def check_java_options(options: str) -> None:
+    """Raise if these are why Spark did not start, as no retry would mend that. They may hold a password."""
+    name = "PILAKE_SPARK_JAVA_OPTIONS"
+    if "Xmx" in options:
+        raise ConfigError(f"Spark does not allow -Xmx in {name}.", "Set the table's `spark.memory` instead.")
+    try:
+        command = [java(), "-XX:+IgnoreUnrecognizedVMOptions", *shlex.split(options), "-version"]  # as Spark does
+    except ValueError:
+        raise ConfigError(f"{name} has an unclosed quote or ends in a backslash.", "Correct it.") from None
+    with suppress(subprocess.TimeoutExpired):  # it may be waiting for a debugger
+        if subprocess.run(command, capture_output=True, timeout=60).returncode:
+            raise ConfigError(f"Java does not start with {name}.", "To see why, give them to `java ... -version`.")
 
 
 def spark_submit(job: Submission) -> None:
