@@ -135,6 +135,14 @@ def test_names_that_may_be_under_a_row_of_groups_are_kept_and_reported():
     assert read(content, header=2)["valor"] == [1, 2]
 
 
+def test_in_a_table_of_text_only_a_repeated_name_shows_that_the_header_may_be_a_row_of_groups():
+    rows = "nome;cidade\nAna;Recife\nBia;Natal\n"
+    result = read(f"Pessoa;Pessoa\n{rows}")
+    assert (len(result.rows), "set `header: 2`" in result.warnings) == (3, True)
+    assert not read(f"Pessoa;Lugar\n{rows}").warnings
+    assert not read(f"Pessoa;Pessoa\n{rows}", header=1).warnings
+
+
 def test_header_and_columns_settings():
     assert read("a,b\nc,d\n1,2\n", header=2).names == ["c", "d"]
     result = read("x\t7\ny\t8\n", header=False, columns={"Name": "text", "n": "decimal(5,1)"})

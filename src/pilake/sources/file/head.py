@@ -85,9 +85,11 @@ class Head:
             headers.append(line)
         return headers
 
-    def could_be_header(self, line: Line) -> bool:
+    def could_be_header(self, line: Line, above: Line) -> bool:
         """Under a header, such a line may be a row with words for values, or the names under a row of groups."""
-        return self.width > 1 and set(self.kinds(line)) == {"word"} and self._names_columns(line)
+        if self.width == 1 or set(self.kinds(line)) != {"word"}:
+            return False
+        return self._names_columns(line) or (_repeats(above.cells) and len(set(line.cells)) == self.width)
 
     def _cells(self, line: Line) -> list[tuple[str, str]]:
         return list(zip(line.cells, self.kinds(line), strict=False))
@@ -132,8 +134,7 @@ class Head:
         pairs = zip(upper.cells, lower.cells, strict=False)
         shares = any(above and above.strip().lower() == below.strip().lower() for above, below in pairs)
         gaps = any(below and not above for above, below in zip([*names, *[""] * self.width], lower.cells, strict=False))
-        repeats = any(one and one == other for one, other in pairwise(names))
-        if upper.number in self._blank_after or not (shares or gaps or repeats) or self._is_data(upper):
+        if upper.number in self._blank_after or not (shares or gaps or _repeats(names)) or self._is_data(upper):
             return False
         if not self.typed_below(lower):
             return (
@@ -168,6 +169,11 @@ class Head:
             return False
         steps = {int(after) - int(before) for before, after in pairwise(values)}
         return not (len(steps) == 1 and min(steps) > 0 and (len(values) > 2 or steps == {1}))
+
+
+def _repeats(names: list[str]) -> bool:
+    """As where a merged cell was written into each of its columns."""
+    return any(one and one == other for one, other in pairwise(names))
 
 
 def _is_comment(line: Line, after: Line | None) -> bool:

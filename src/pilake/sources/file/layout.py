@@ -86,7 +86,7 @@ def _with_header(lines: list[Line], headers: list[Line], head: Head, reading: Re
     elif under and _gives_units(under, head):
         reading.warn(f"line {under.number} was taken for the columns' units, and left out.")
         layout.start += 1
-    elif under and not reading.settings.header and head.could_be_header(under):
+    elif under and not reading.settings.header and head.could_be_header(under, last):
         reading.warn(f"line {under.number} was loaded as a row. If it has the names, set `header: {under.number}`.")
     return layout
 
