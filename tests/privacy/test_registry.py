@@ -94,6 +94,9 @@ def test_revoking_a_misspelt_attribute_gives_a_warning(clinic, personal):
     clinic.load((1, ANA, "Ana", "Recife"))
     said = clinic.project.cli("privacy", "revoke", ANA, "--attributes", "nomes|CPF", check=True).stderr
     assert re.fullmatch(r"Warning: `nomes` is not a personal column.* Did you mean `nome`\?\n", said)
+    many = "|".join(f"field_{number}" for number in range(13))
+    said = clinic.project.cli("privacy", "revoke", ANA, "--attributes", many, check=True).stderr
+    assert said.splitlines()[10:] == ["Warning: 3 more name(s) match no personal column."]
 
 
 def test_importing_a_misspelt_attribute_gives_a_warning_that_quotes_no_cell(clinic):

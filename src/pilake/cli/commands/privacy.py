@@ -198,6 +198,8 @@ def _warn_of_unknown(lake: "Lake", attributes: dict[str, str]) -> None:
         print(
             f"Warning: {attributes[name]} is not a personal column, so no table is affected. {advice}", file=sys.stderr
         )
+    if more := len(unknown[10:]):
+        print(f"Warning: {more:,} more name(s) match no personal column.", file=sys.stderr)
 
 
 def _print_findings(found: "Findings", verb: str) -> None:
