@@ -46,6 +46,14 @@ def generate(folder, count, database_url, loose):
     return count, items, cents
 
 
+def uncache(folder):
+    """Invoices that arrived over a month are not in the page cache."""
+    os.sync()
+    for path in folder.iterdir():
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 class Peers:
     """A shared machine's speed drifts from minute to minute, so they are timed just before and after each load."""
 
@@ -114,6 +122,7 @@ def main():
             if "postgres" in parts:
                 compared("PostgreSQL", {"connection": "db", "table": "documents"}, {"AIRFLOW_CONN_DB": url})
             if "folder" in parts:
+                uncache(folder / "loose")
                 compared("folder", {"path": str(folder / "loose")})
         met = [target(label, median(found), **{side: bound}) for (label, side, bound), found in ratios.items()]
         if "memory" in parts:

@@ -81,6 +81,14 @@ def test_only_new_and_changed_files_are_read_and_a_corrected_one_replaces_its_ro
     assert project.rows("FROM bronze.nfe_rejects") == []
 
 
+def test_a_large_folder_is_read_whole_with_an_archive_among_its_files(project, load):
+    for number in range(1, 151):
+        project.write(f"in/{number:03}.xml", invoice(number))
+    project.write("in/070.zip", archive([151, 152]))
+    assert accounts(load()) == (152, 152, 0, 0)
+    assert numbers(project) == list(range(1, 153))
+
+
 def test_overwrite_shows_what_is_there_now(project, load):
     with pytest.raises(ConfigError, match="No XML or zip file matches in"):
         load(mode="overwrite")

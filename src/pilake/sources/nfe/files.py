@@ -1,10 +1,13 @@
 """Documents in files and zip archives, on disk or on S3."""
 
 import hashlib
+import os
 import zipfile
 from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from itertools import islice
 from typing import Any
 
 from pilake.errors import ConfigError
@@ -12,10 +15,11 @@ from pilake.pipeline.sources.nfe import NfeSource
 from pilake.sources.base import SourceContext
 from pilake.sources.locate import Located, locate
 from pilake.sources.nfe.archives import DAMAGE, SUFFIXES, ZIP, limited, members, problem_of, raise_disk_fault
-from pilake.sources.nfe.feed import Document, Entry
+from pilake.sources.nfe.feed import KEPT_OF_OVERSIZED, Document, Entry
 from pilake.sources.nfe.plain import MAX_BYTES
 
 _AHEAD = 16
+_FROM_DISK = 64
 
 
 class Files:
@@ -66,7 +70,7 @@ class Files:
         """Over a network, waiting for one small file at a time would take longer than parsing them."""
         files = (self._waiting.popleft() for _ in range(len(self._waiting)))  # the state grows as this shrinks
         if not self._remote:
-            yield from ((file, _start_of(file)) for file in files)
+            yield from _from_disk(files)
             return
         ahead: deque[tuple[Located, Future[bytes]]] = deque()
         with ThreadPoolExecutor(_AHEAD) as pool:
@@ -115,6 +119,18 @@ class Files:
 
 def _is_done(file: Located, earlier: list[Any] | None) -> bool:
     return bool(earlier and len(earlier) == 2 and file.stamp and earlier[0] == file.stamp)
+
+
+def _from_disk(files: Iterator[Located]) -> Iterator[tuple[Located, bytes]]:
+    """A disk that is asked for many small files at once gives them in half the time."""
+    while group := list(islice(files, _FROM_DISK)):
+        with ExitStack() as stack:
+            contents = [stack.enter_context(file.open()) for file in group]
+            for content in contents:
+                with suppress(AttributeError, OSError):  # Windows and macOS take no such advice
+                    os.posix_fadvise(content.fileno(), 0, KEPT_OF_OVERSIZED, os.POSIX_FADV_WILLNEED)
+            for file, content in zip(group, contents, strict=True):
+                yield file, limited(content, file.size)
 
 
 def _start_of(file: Located) -> bytes:
