@@ -14,7 +14,7 @@ from datetime import timedelta
 from pathlib import Path
 
 from benchmarks.measure import PILAKE, measure, target
-from pilake.runner.upkeep.maintain import maintain
+from pilake.upkeep.maintain import maintain
 from tests.support.project import Project
 from tests.support.servers import minio_server
 

@@ -3,8 +3,8 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from pilake.engines.spark.engine import SparkRunner
 from pilake.startup import start_lightly
-from pilake.transform.spark.engine import SparkRunner
 from tests.support import servers
 from tests.support.engines import Engine
 from tests.support.project import Project

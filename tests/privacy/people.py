@@ -4,11 +4,10 @@ import csv
 import io
 import itertools
 
-from pilake.privacy import imports
+from pilake.privacy import erasure, imports
 from pilake.privacy.registry import settled_key
 from pilake.privacy.search import person_named
 from pilake.privacy.sheet import COLUMNS, Sheet
-from pilake.runner import erasure
 from pilake.sources.file import read_table
 
 PERSONAL = {"subject": "cpf", "columns": ["cpf", "nome"]}

@@ -16,11 +16,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from pilake.errors import PilakeError
+from pilake.privacy import erasure
+from pilake.privacy.export import export
 from pilake.privacy.files import Cleaner
 from pilake.privacy.registry import settled_key
 from pilake.privacy.search import Finder
-from pilake.runner import erasure
-from pilake.runner.export import export
 from tests.privacy.people import ANA, BIA, CAIO, PERSONAL, as_csv, consent, cpf_of, dotted, erase, person, register
 from tests.support.engines import parquet
 

@@ -4,7 +4,7 @@ import pytest
 
 from pilake.pipeline.plan import load_plan
 from pilake.pipeline.purposes import is_served, purpose_of
-from pilake.runner.sniffing import warn_of_cpfs
+from pilake.privacy.undeclared import warn_of_cpfs
 from tests.privacy.people import ANA, BIA, PERSONAL, dotted
 from tests.support.engines import parquet
 

@@ -11,7 +11,7 @@ import pytest
 
 from pilake.errors import ConfigError
 from pilake.privacy.records import read_records
-from pilake.runner.script import prepare
+from pilake.privacy.script.running import prepare
 from tests.privacy.people import PERSONAL, consent, cpf_of, dotted, masked, register
 from tests.privacy.scripts import HEAD, HELPER, READ, STOPPED, UNGUARDABLE, VARIANTS
 from tests.support.project import Project
@@ -25,7 +25,7 @@ OPTIONS = ["--frame", "df", "--dataset", "vacinados", "--purpose", "study", "--s
 # The real command, in a fork for each script: starting Python and pandas thirty times would take a minute.
 _SERVER = """
 import os, sys, traceback
-import openpyxl, pandas, pilake.privacy.script.guard, pilake.runner.script
+import openpyxl, pandas, pilake.privacy.script.guard, pilake.privacy.script.running
 from pilake.cli import build_app, main
 build_app()
 for line in sys.stdin:

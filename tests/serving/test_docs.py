@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from pilake.pipeline.plan import load_plan
-from pilake.runner.reports import send_report
+from pilake.serving.mailing import send_report
 from tests.support.tools import ROOT
 
 PAGE = (ROOT / "docs/serving.md").read_text()

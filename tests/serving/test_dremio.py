@@ -12,11 +12,11 @@ import pytest
 from pilake.errors import ConfigError, PilakeError, TransientError
 from pilake.pipeline.plan import load_plan
 from pilake.pipeline.serving import TIERS
-from pilake.runner.publish import publish
 from pilake.serving import dremio_api
 from pilake.serving.dremio_api import Dremio
 from pilake.serving.dremio_sql import translate
 from pilake.serving.http import Login, RefusedError
+from pilake.serving.publish import publish
 from tests.serving.dremio_standin import Catalog, rest_server
 from tests.serving.helpers import add_order, copy_shop, edit
 from tests.support.tools import free_port

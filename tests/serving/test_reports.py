@@ -5,7 +5,7 @@ import pytest
 
 from pilake.errors import ConfigError, DataError, TransientError
 from pilake.pipeline.plan import load_plan
-from pilake.runner.reports import send_report
+from pilake.serving.mailing import send_report
 from tests.support.tools import free_port
 
 

@@ -7,8 +7,8 @@ import sys
 
 from filelock import FileLock
 
+from pilake.engines.spark import jars
 from pilake.errors import PilakeError
-from pilake.transform.spark import jars
 from tests.support.tools import CACHE, conda_bin, missing, stop_tree
 
 _NO_VERIFYING = "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"  # a tenth of Spark's start
@@ -17,7 +17,7 @@ SHORT_JOBS = {"PILAKE_SPARK_JAVA_OPTIONS": f"-XX:TieredStopAtLevel=1 -XX:+UseSer
 _SERVER = """
 import json, os, sys
 from pyspark.sql import SparkSession
-from pilake.transform.spark import driver
+from pilake.engines.spark import driver
 
 replies = os.fdopen(int(sys.argv[1]), "w", buffering=1)
 for line in sys.stdin:

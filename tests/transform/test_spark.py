@@ -5,8 +5,8 @@ import threading
 
 import pytest
 
+from pilake.engines.spark import jars
 from pilake.errors import ConfigError, PilakeError
-from pilake.transform.spark import jars
 from tests.support.spark import spark_settings
 
 SCRIPT = """

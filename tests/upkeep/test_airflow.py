@@ -6,8 +6,8 @@ from contextlib import closing
 
 import pytest
 
-from pilake.runner.upkeep.backup import back_up
-from pilake.runner.upkeep.recover import Recovery
+from pilake.upkeep.backup import back_up
+from pilake.upkeep.recover import Recovery
 from tests.support.project import Project
 
 pytestmark = pytest.mark.slow

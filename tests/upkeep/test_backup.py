@@ -8,10 +8,10 @@ import pytest
 from pilake.errors import ConfigError, PilakeError
 from pilake.lake.management import restore_table, versions
 from pilake.lake.store import FolderStore
-from pilake.runner.upkeep.archive import MANIFEST, Archive
-from pilake.runner.upkeep.backup import back_up
-from pilake.runner.upkeep.maintain import maintain
-from pilake.runner.upkeep.recover import Recovery
+from pilake.upkeep.archive import MANIFEST, Archive
+from pilake.upkeep.backup import back_up
+from pilake.upkeep.maintain import maintain
+from pilake.upkeep.recover import Recovery
 from tests.privacy.people import ANA, BIA, PERSONAL, erase
 from tests.support.project import Project
 from tests.upkeep.helpers import contents, load, shop

@@ -6,7 +6,7 @@ import pytest
 from pilake.lake.layout import table_folder
 from pilake.lake.management import restore_table
 from pilake.lake.multipart import abort_uploads
-from pilake.runner.upkeep.maintain import maintain
+from pilake.upkeep.maintain import maintain
 from tests.upkeep.helpers import age, contents, data_files, keys, load, shop
 
 WEEK = timedelta(days=7)
@@ -86,7 +86,7 @@ def test_bronze_is_trimmed_only_where_keep_is_set(project):
     shop(project, keep=f"{(datetime.now(UTC) - between).total_seconds():.3f}s")
     with pytest.MonkeyPatch.context() as patch:  # the moment must not move while upkeep starts
         frozen = datetime.now(UTC)
-        patch.setattr("pilake.runner.upkeep.maintain.datetime", type("Clock", (), {"now": lambda _: frozen}))
+        patch.setattr("pilake.upkeep.maintain.datetime", type("Clock", (), {"now": lambda _: frozen}))
         assert maintained(project)["bronze.orders"].trimmed_rows == 8
 
     for table in ("bronze_all.orders", "bronze.orders_rejects"):

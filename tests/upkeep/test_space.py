@@ -9,7 +9,7 @@ from pilake.lake.summary import Report
 from pilake.pipeline.plan import load_plan
 from pilake.runner.context import Run
 from pilake.runner.step import run_step
-from pilake.runner.upkeep.maintain import maintain
+from pilake.upkeep.maintain import maintain
 from tests.faults.disks import filled, small_disk
 from tests.upkeep.helpers import contents, data_files, load, shop
 

@@ -23,7 +23,7 @@ class _ServingOperator(StoppableOperator):
 
 class PublishOperator(_ServingOperator):
     def _work(self, context: Context) -> None:
-        from pilake.runner.publish import publish_everywhere
+        from pilake.serving.publish import publish_everywhere
 
         products = publish_everywhere(self._workspace, self._plan, self._name)
         self.log.info("Published in: %s", ", ".join(products) or "nothing, since no stack for it is up here")
@@ -31,7 +31,7 @@ class PublishOperator(_ServingOperator):
 
 class ReportOperator(_ServingOperator):
     def _work(self, context: Context) -> None:
-        from pilake.runner.reports import send_report
+        from pilake.serving.mailing import send_report
 
         recipients = send_report(self._workspace, self._plan, self._name, run_name(context))
         self.log.info("Sent to %d address(es)", len(recipients))

@@ -6,8 +6,8 @@ from contextlib import suppress
 from airflow.sdk import Connection
 from airflow.sdk.exceptions import AirflowException
 
+from pilake.engines.spark.submit import DRIVER, Submission, end_application
 from pilake.errors import ConfigError
-from pilake.transform.spark.submit import DRIVER, Submission, end_application
 
 
 def provider_submit(job: Submission) -> None:

@@ -34,7 +34,7 @@ def upkeep_dag(dag_file: str | Path, *, schedule: str | None = "17 6 * * *") -> 
 
 class _MaintainOperator(StoppableOperator):
     def _work(self, context: Context) -> dict[str, int]:
-        from pilake.runner.upkeep.maintain import SAFE_RETENTION, maintain, retention_of
+        from pilake.upkeep.maintain import SAFE_RETENTION, maintain, retention_of
 
         workspace = workspace_at(self.dag.fileloc)
         require_masters_version(workspace)

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from pilake.engines.spark.engine import SparkRunner
 from pilake.pipeline.plan import Plan
-from pilake.transform.spark.engine import SparkRunner
 from pilake.workspace import Workspace
 
 

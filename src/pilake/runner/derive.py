@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+from pilake.engines.spark.engine import spark_result
 from pilake.lake.commits import Change
 from pilake.lake.confinement import confine
 from pilake.lake.session import Session
@@ -16,16 +17,15 @@ from pilake.pipeline.derived import DerivedSpec
 from pilake.pipeline.purposes import datasets_of, personal_of
 from pilake.pipeline.reach import sql_paths, sql_texts
 from pilake.pipeline.steps import Step
+from pilake.privacy.calls import add_functions, spark_setup
+from pilake.privacy.replay import replay
 from pilake.runner.context import Run
-from pilake.runner.functions import add_functions, spark_setup
 from pilake.runner.inputs import Inputs, open_inputs
-from pilake.runner.replay import replay
-from pilake.transform.modes import prepare
-from pilake.transform.spark.engine import spark_result
-from pilake.transform.target import Outcome, Target
+from pilake.writes.modes import prepare
+from pilake.writes.target import Outcome, Target
 
 if TYPE_CHECKING:
-    from pilake.runner.guard import Amends, Guard
+    from pilake.privacy.build import Amends, Guard
 
 
 def derive_table(
@@ -35,7 +35,7 @@ def derive_table(
     if not datasets_of(run.plan, step.table):
         _derive(run, step, spec, writer, report, None, lenient)
         return
-    from pilake.runner.guard import guarding
+    from pilake.privacy.build import guarding
 
     with guarding(run, step, spec, writer, report) as guard:
         _derive(run, step, spec, writer, report, guard, lenient)

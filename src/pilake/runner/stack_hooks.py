@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from pilake.stacks.manager import Stacks
 
 # By stack: "module:function", called with the Machine each time that the stack has started.
-AFTER_START = dict.fromkeys(("analytics", "dremio"), "pilake.runner.publish:after_start")
+AFTER_START = dict.fromkeys(("analytics", "dremio"), "pilake.serving.publish:after_start")
 
 
 def open_stacks(workspace: Workspace) -> "Stacks":

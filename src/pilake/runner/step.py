@@ -6,6 +6,8 @@ from contextlib import suppress
 
 from pilake.errors import ConflictError, PilakeError, TransientError
 from pilake.lake.catalog import Lake
+from pilake.lake.disk_guard import Room
+from pilake.lake.recovery_marker import require_whole
 from pilake.lake.scratch import scratch_folder
 from pilake.lake.summaries import run_facts, table_facts, update_summary
 from pilake.lake.summary import Report, log
@@ -14,8 +16,6 @@ from pilake.lake.writing import writing
 from pilake.pipeline.base import BronzeSpec
 from pilake.pipeline.steps import Step, stored_name
 from pilake.runner.context import Run
-from pilake.runner.space import Room
-from pilake.runner.upkeep.marker import require_whole
 from pilake.serving.access import withdraw
 
 CONFLICT_ATTEMPTS = 5

@@ -9,7 +9,7 @@ from email.message import EmailMessage
 from typing import Any
 
 from pilake.lake.names import plain_name
-from pilake.serving.reports import Section
+from pilake.serving.sections import Section
 from pilake.serving.templating import render
 
 SHOWN_ROWS = 50

@@ -13,7 +13,7 @@ from pilake.workspace import Workspace
 
 if TYPE_CHECKING:
     from pilake.lake.catalog import Lake
-    from pilake.runner.erasure import Findings
+    from pilake.privacy.erasure import Findings
 
 app = typer.Typer()
 privacy = typer.Typer(no_args_is_help=True, help="The LGPD registry and requests.")
@@ -69,7 +69,7 @@ def run_script(
     show: Annotated[bool, typer.Option("--show", help="Print the instrumented script, and do not run it.")] = False,
 ) -> None:
     """Run an existing pandas script behind the gate. Its own arguments follow `--`."""
-    from pilake.runner import script as scripts
+    from pilake.privacy.script import running as scripts
 
     workspace = Workspace.find()
     tree, arguments = scripts.prepare(workspace, script, frame, dataset, purpose, subject or [])
@@ -119,8 +119,8 @@ def revoke(
 @privacy.command()
 def export(subject: Subject, any_number: AnyNumber = False) -> None:
     """Print all that is held on a person, as JSON."""
-    from pilake.runner.erasure import request_run
-    from pilake.runner.export import export as gather
+    from pilake.privacy.erasure import request_run
+    from pilake.privacy.export import export as gather
 
     workspace = Workspace.find()
     held = gather(request_run(workspace), _person(workspace, subject, any_number))
@@ -132,8 +132,8 @@ def erase(
     subject: Subject, yes: Annotated[bool, typer.Option("--yes", help="Do it.")] = False, any_number: AnyNumber = False
 ) -> None:
     """Remove a person from the whole lake, old versions included, and keep them from being loaded again."""
-    from pilake.runner import erasure
-    from pilake.runner.publish import publish_after_run
+    from pilake.privacy import erasure
+    from pilake.serving.publish import publish_after_run
 
     workspace = Workspace.find()
     run, person = erasure.request_run(workspace), _person(workspace, subject, any_number)
@@ -203,7 +203,7 @@ def _warn_of_unknown(lake: "Lake", attributes: dict[str, str]) -> None:
 
 
 def _print_findings(found: "Findings", verb: str) -> None:
-    from pilake.runner.erasure import BEYOND_REACH
+    from pilake.privacy.erasure import BEYOND_REACH
 
     rows: list[tuple[str, int | None, str]] = [(name, count, verb) for name, count in found.erased.items()]
     rows += [(name, None, "rebuilt") for name in found.rebuilt]

@@ -27,7 +27,7 @@ def sql(
     from pilake.lake.query import define_tables
     from pilake.lake.scratch import scratch_folder
     from pilake.lake.session import Session
-    from pilake.runner.functions import add_functions
+    from pilake.privacy.calls import add_functions
 
     keep_pandas_out()
     workspace = Workspace.find()

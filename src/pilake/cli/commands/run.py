@@ -78,7 +78,7 @@ def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 8080) -> None:
 
 def _run_here(run: "Run", steps: "list[Step]") -> int:
     from pilake.runner.local import run_steps
-    from pilake.runner.publish import publish_after_run
+    from pilake.serving.publish import publish_after_run
 
     keep_pandas_out()
     reports = {step.table: Report(step.table) for step in steps}

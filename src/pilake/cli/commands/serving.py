@@ -18,7 +18,7 @@ def publish(
 ) -> None:
     """Bring Superset and Dremio up to date, if they are up."""
     from pilake.pipeline.plan import load_plan
-    from pilake.runner import publish as publishing
+    from pilake.serving import publish as publishing
 
     workspace = Workspace.find()
     plan = load_plan(workspace)
@@ -43,7 +43,7 @@ def publish(
 def report(name: Annotated[str, typer.Argument(help="One of the `reports` in a pipeline file.")]) -> None:
     """Mail a report now."""
     from pilake.pipeline.plan import load_plan
-    from pilake.runner.reports import send_report
+    from pilake.serving.mailing import send_report
 
     workspace = Workspace.find()
     recipients = send_report(workspace, load_plan(workspace), name, f"report {name} (process {os.getpid()})", wait=True)

@@ -38,7 +38,7 @@ def init(
 def check() -> None:
     """Validate every pipeline without moving data."""
     from pilake.pipeline.plan import load_plan
-    from pilake.runner.sniffing import warn_of_cpfs
+    from pilake.privacy.undeclared import warn_of_cpfs
     from pilake.runner.stacks import stack_mistakes
 
     workspace = Workspace.find()
@@ -63,7 +63,7 @@ def schema() -> None:
 @spark.command()
 def install() -> None:
     """Fetch the Delta and S3 jars that match the installed Spark (about 700 MB)."""
-    from pilake.transform.spark import jars
+    from pilake.engines.spark import jars
 
     folder = Workspace.find().spark_jars_dir
     print(f"{len(jars.install(folder))} jars are in {folder}.")

@@ -9,15 +9,15 @@ from pilake.cluster.master import Master
 from pilake.cluster.settings import is_master
 from pilake.errors import ConfigError, PilakeError, TransientError
 from pilake.lake.catalog import Lake
+from pilake.lake.recovery_marker import RECOVERING
 from pilake.lake.store import open_store
+from pilake.privacy.erasure import known_erasures, reapply_erasures
 from pilake.privacy.registry import revising
-from pilake.runner.erasure import known_erasures, reapply_erasures
-from pilake.runner.upkeep import configuration, database
-from pilake.runner.upkeep.archive import Archive
-from pilake.runner.upkeep.backup import EXECUTABLE, SECRETS
-from pilake.runner.upkeep.lake_copy import fill_lake
-from pilake.runner.upkeep.marker import RECOVERING
-from pilake.runner.upkeep.sealing import unseal
+from pilake.upkeep import configuration, database
+from pilake.upkeep.archive import Archive
+from pilake.upkeep.backup import EXECUTABLE, SECRETS
+from pilake.upkeep.lake_copy import fill_lake
+from pilake.upkeep.sealing import unseal
 from pilake.workspace import Workspace
 
 Confirm = Callable[[list[str]], None]

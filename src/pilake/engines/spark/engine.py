@@ -15,15 +15,8 @@ import pyarrow as pa
 from deltalake import DeltaTable, Schema
 from deltalake.transaction import AddAction, create_table_with_add_actions
 
-from pilake.errors import ConfigError, PilakeError, TransientError
-from pilake.lake.layout import LOG, WORK
-from pilake.lake.parquet import ParquetFiles
-from pilake.lake.quoting import literal, qualified
-from pilake.lake.selection import Selection
-from pilake.lake.snapshot import DataFile
-from pilake.lake.types import conform, widened
-from pilake.transform.spark import jars
-from pilake.transform.spark.submit import (
+from pilake.engines.spark import jars
+from pilake.engines.spark.submit import (
     Submission,
     Submit,
     check_java_options,
@@ -32,7 +25,14 @@ from pilake.transform.spark.submit import (
     spark_submit,
     write_properties,
 )
-from pilake.transform.target import Target
+from pilake.errors import ConfigError, PilakeError, TransientError
+from pilake.lake.layout import LOG, WORK
+from pilake.lake.parquet import ParquetFiles
+from pilake.lake.quoting import literal, qualified
+from pilake.lake.selection import Selection
+from pilake.lake.snapshot import DataFile
+from pilake.lake.types import conform, widened
+from pilake.writes.target import Target
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,7 @@ from pilake.lake.quoting import identifier, listed, literal, qualified
 from pilake.lake.summary import CheckResult
 from pilake.lake.types import widened
 from pilake.pipeline.checks import Check
-from pilake.transform.target import Target, same, stored_column
+from pilake.writes.target import Target, same, stored_column
 
 
 def check_rows(target: Target) -> tuple[str, dict[str, Change]]:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 
 from pilake.lake.quoting import listed
-from pilake.transform.result import define_result
-from pilake.transform.target import Target
+from pilake.writes.result import define_result
+from pilake.writes.target import Target
 
 Compute = Callable[[], AbstractContextManager[str]]  # runs the code on the session's views, and gives SQL for its rows
 

@@ -7,9 +7,9 @@
 from pilake.errors import DataError
 from pilake.lake.commits import Change
 from pilake.lake.quoting import listed
-from pilake.transform.history import by_data, by_run
-from pilake.transform.history.load import Dimension, read_load
-from pilake.transform.target import Outcome, Target
+from pilake.writes.history import by_data, by_run
+from pilake.writes.history.load import Dimension, read_load
+from pilake.writes.target import Outcome, Target
 
 _OVERRIDE = "If that is right, run `pilake run` with --allow-deletes, or set `max_deletes: 100%` on the table."
 

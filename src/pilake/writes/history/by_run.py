@@ -2,8 +2,8 @@
 
 from pilake.lake.commits import Change
 from pilake.lake.quoting import identifier, listed
-from pilake.transform.history.load import Dimension
-from pilake.transform.target import Target, differs, same
+from pilake.writes.history.load import Dimension
+from pilake.writes.target import Target, differs, same
 
 
 def first_versions(d: Dimension) -> str:

@@ -2,9 +2,9 @@
 
 from pilake.lake.commits import Change
 from pilake.lake.quoting import identifier, listed
-from pilake.transform.history.load import Dimension
-from pilake.transform.history.observations import LIVE, find_news, observations_schema, observations_table
-from pilake.transform.target import Target, differs, same
+from pilake.writes.history.load import Dimension
+from pilake.writes.history.observations import LIVE, find_news, observations_schema, observations_table
+from pilake.writes.target import Target, differs, same
 
 
 def plan_versions(target: Target, d: Dimension) -> dict[str, Change]:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from pilake.errors import ConfigError, DataError
 from pilake.lake.quoting import identifier, listed
 from pilake.lake.types import TIMESTAMP, describe
-from pilake.transform.target import Target
+from pilake.writes.target import Target
 
 VERSION_COLUMNS = pa.schema(
     [

@@ -11,12 +11,12 @@ import pilake
 from pilake.cluster.settings import is_master
 from pilake.errors import ConfigError, PilakeError, TransientError
 from pilake.lake.catalog import Lake
+from pilake.lake.recovery_marker import require_whole
 from pilake.lake.scratch import scratch_folder
-from pilake.runner.upkeep import configuration, database
-from pilake.runner.upkeep.archive import Archive, Manifest, Saved
-from pilake.runner.upkeep.lake_copy import Pin, Saving, pin_tables
-from pilake.runner.upkeep.marker import require_whole
-from pilake.runner.upkeep.sealing import seal
+from pilake.upkeep import configuration, database
+from pilake.upkeep.archive import Archive, Manifest, Saved
+from pilake.upkeep.lake_copy import Pin, Saving, pin_tables
+from pilake.upkeep.sealing import seal
 from pilake.workspace import Workspace
 
 SECRETS = "secrets"

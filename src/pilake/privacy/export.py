@@ -9,11 +9,11 @@ import pyarrow.compute as pc
 
 from pilake.lake.catalog import Lake
 from pilake.pipeline.purposes import datasets_of, purpose_of
+from pilake.privacy.erasure import searching
 from pilake.privacy.records import Record
 from pilake.privacy.registry import Entry, Registry
 from pilake.privacy.search import Finder, Traces
 from pilake.runner.context import Run
-from pilake.runner.erasure import searching
 
 
 def export(run: Run, person: Entry) -> dict[str, Any]:

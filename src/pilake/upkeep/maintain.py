@@ -7,10 +7,12 @@ from datetime import UTC, datetime, timedelta
 from pilake.errors import ConfigError, PilakeError
 from pilake.lake.catalog import Lake, is_table_name
 from pilake.lake.compaction import compact, small_files
+from pilake.lake.disk_guard import NoSpaceError, Room
 from pilake.lake.layout import LAYER_FOLDERS, UPLOADS, WORK
 from pilake.lake.management import family
 from pilake.lake.multipart import abort_uploads
 from pilake.lake.pruning import checkpoint, prune
+from pilake.lake.recovery_marker import require_whole
 from pilake.lake.scratch import scratch_folder
 from pilake.lake.snapshot import Snapshot
 from pilake.lake.store import BucketStore, Entry
@@ -20,8 +22,6 @@ from pilake.lake.writing import TableWriter, writing
 from pilake.pipeline.base import BronzeSpec, parse_duration
 from pilake.pipeline.plan import Plan, load_plan
 from pilake.pipeline.steps import Step, stored_name
-from pilake.runner.space import NoSpaceError, Room
-from pilake.runner.upkeep.marker import require_whole
 from pilake.units import format_size
 from pilake.workspace import Workspace
 

@@ -9,9 +9,9 @@ from pilake.notices import send_mail
 from pilake.pipeline.model import Pipeline
 from pilake.pipeline.plan import Plan
 from pilake.pipeline.problems import suggestion
-from pilake.runner.publish import ANALYTICS, stack_login
 from pilake.serving.mail import compose
-from pilake.serving.reports import Section, dashboard_sections, query_sections, superset_sections
+from pilake.serving.publish import ANALYTICS, stack_login
+from pilake.serving.sections import Section, dashboard_sections, query_sections, superset_sections
 from pilake.serving.superset_api import Superset
 from pilake.workspace import Workspace
 

@@ -27,13 +27,13 @@ from pilake.pipeline.derived import DerivedSpec
 from pilake.pipeline.plan import Plan, load_plan
 from pilake.pipeline.purposes import datasets_of
 from pilake.pipeline.steps import Step
+from pilake.privacy.build import Guard
 from pilake.privacy.holdings import Holdings, StoredFile
 from pilake.privacy.records import Record
 from pilake.privacy.registry import Entry, Registry, revising
 from pilake.privacy.search import Finder
 from pilake.runner.context import Run
 from pilake.runner.derive import derive_table
-from pilake.runner.guard import Guard
 from pilake.runner.stacks import with_stacks
 from pilake.workspace import Workspace
 

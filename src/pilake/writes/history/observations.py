@@ -10,8 +10,8 @@ import pyarrow as pa
 from pilake.errors import DataError
 from pilake.lake.quoting import identifier, listed
 from pilake.lake.types import TIMESTAMP
-from pilake.transform.history.load import TICK, Dimension, instant
-from pilake.transform.target import Target, differs, same
+from pilake.writes.history.load import TICK, Dimension, instant
+from pilake.writes.target import Target, differs, same
 
 LIVE = "_kind IN ('row', 'returned')"
 

@@ -4,7 +4,7 @@ import duckdb
 
 from pilake.lake.quoting import identifier
 from pilake.lake.session import Session
-from pilake.transform.target import stored_column
+from pilake.writes.target import stored_column
 
 _CASTS = {
     **dict.fromkeys(("timestamp", "timestamp_s", "timestamp_ms", "timestamp_ns"), "TIMESTAMPTZ"),

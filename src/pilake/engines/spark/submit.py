@@ -12,11 +12,11 @@ from pathlib import Path
 
 import psutil
 
+from pilake.engines.spark.jars import java, spark_home
 from pilake.errors import ConfigError
 from pilake.lake.store import Store
 from pilake.lake.summary import log
 from pilake.pipeline.derived import SparkSettings
-from pilake.transform.spark.jars import java, spark_home
 
 DRIVER = Path(__file__).with_name("driver.py")
 

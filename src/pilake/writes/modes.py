@@ -4,10 +4,10 @@ from pilake.errors import ConfigError, DataError
 from pilake.lake.commits import Change
 from pilake.lake.quoting import listed
 from pilake.lake.types import widened
-from pilake.transform.checks import check_row_count, check_rows
-from pilake.transform.history import write_history
-from pilake.transform.result import define_result
-from pilake.transform.target import Outcome, Target, differs, same
+from pilake.writes.checks import check_row_count, check_rows
+from pilake.writes.history import write_history
+from pilake.writes.result import define_result
+from pilake.writes.target import Outcome, Target, differs, same
 
 
 def prepare(target: Target, sql: str) -> Outcome:

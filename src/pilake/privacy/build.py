@@ -18,6 +18,7 @@ from pilake.lake.writing import TableWriter
 from pilake.pipeline.derived import DerivedSpec
 from pilake.pipeline.purposes import datasets_of, personal_of, purpose_of
 from pilake.pipeline.steps import Step, stored_name
+from pilake.privacy.calls import job_code
 from pilake.privacy.datasets import Dataset
 from pilake.privacy.gate import Gated, gate
 from pilake.privacy.permits import Permit, RefusedError, Tally, authorise
@@ -26,10 +27,9 @@ from pilake.privacy.registry import Registry
 from pilake.privacy.standing import NOBODY, Standing, Terms
 from pilake.privacy.subjects import Chooser, keep_people, remove_people, subject_columns
 from pilake.runner.context import Run
-from pilake.runner.functions import job_code
 from pilake.runner.inputs import Inputs
-from pilake.transform.result import define_result
-from pilake.transform.target import Target, same
+from pilake.writes.result import define_result
+from pilake.writes.target import Target, same
 
 # Code in which one person's row may hold something of another's.
 _MIXES = re.compile(

@@ -10,10 +10,10 @@ from pilake.errors import PilakeError, TransientError
 from pilake.lake.catalog import Lake
 from pilake.lake.layout import FORMAT, LAYER_FOLDERS, LOCKS, LOG, SERVING, SUMMARIES, WORK, commit_key, table_folder
 from pilake.lake.pruning import log_version, named_in
+from pilake.lake.recovery_marker import RECOVERING
 from pilake.lake.store import PART_BYTES, Entry, Store
-from pilake.runner.upkeep.archive import Archive, Saved
-from pilake.runner.upkeep.marker import RECOVERING
 from pilake.units import format_size
+from pilake.upkeep.archive import Archive, Saved
 
 REGISTRY = LAYER_FOLDERS["registry"]
 
