@@ -64,6 +64,6 @@ def context(root: Path, certificates: Mapping[str, Path] | None = None) -> bytes
             paths[f"own/package/pilake/{name.as_posix()}"] = path
     paths["constraints.txt"] = root / "constraints.txt"
     # What fetches Spark's jars, apart from the rest of the code, so that they are not fetched for every change.
-    paths["jars/jars.py"] = PACKAGE / "transform" / "spark" / "jars.py"
+    paths["jars/jars.py"] = PACKAGE / "engines" / "spark" / "jars.py"
     paths["jars/pilake/errors.py"] = PACKAGE / "errors.py"
     return archive(files | {name: path.read_bytes() for name, path in paths.items()})
