@@ -88,7 +88,7 @@ class PortainerHook(BaseHook):
     def _backend(self) -> "Portainer":
         from pilake.stacks.portainer import Portainer
 
-        return Portainer(self.get_conn(), self.environment or self._connection.extra_dejson.get("environment", ""))
+        return Portainer(self.get_conn(), self.environment or self._connection.extra_dejson.get("environment") or "")
 
 
 class _PortainerOperator(StoppableOperator):

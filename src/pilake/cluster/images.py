@@ -51,6 +51,9 @@ def context(root: Path, certificates: Mapping[str, Path] | None = None) -> bytes
     files["own/package/pilake.dist-info/METADATA"] = (
         f"Metadata-Version: 2.1\nName: pilake\nVersion: {pilake.__version__}\n".encode()
     )
+    # The images copy Pilake's code and do not install it. Airflow finds a provider by its entry point.
+    entry_points = metadata.distribution("pilake").read_text("entry_points.txt") or ""
+    files["own/package/pilake.dist-info/entry_points.txt"] = entry_points.encode()
 
     paths = {path.relative_to(root / "docker").as_posix(): path for path in files_below(root / "docker")}
     paths["own/airflow.cfg"] = paths.pop("airflow.cfg")
