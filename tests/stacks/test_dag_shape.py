@@ -9,6 +9,7 @@ import pytest
 
 from pilake.errors import ConfigError
 from pilake.pipeline.plan import load_plan
+from pilake.privacy.policy import ConsentPolicy
 from pilake.runner.context import Run
 from pilake.runner.stacks import with_stacks
 from tests.stacks.helpers import write_stack
@@ -112,6 +113,6 @@ def test_a_job_that_the_spark_stack_could_never_run_is_refused_at_once(project, 
     project.write("spark_jobs/job.py", "")
     project.pipeline("p", "silver: {t: {spark_job: job.py, spark: {master: stack, memory: 8g}}}")
     plan = load_plan(project.workspace)
-    run = Run(workspace=project.workspace, plan=plan, id="run")
+    run = Run(policy=ConsentPolicy(), workspace=project.workspace, plan=plan, id="run")
     with pytest.raises(ConfigError, match=message), with_stacks(run, plan.step("silver.t")):
         pass

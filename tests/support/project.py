@@ -14,6 +14,7 @@ from pilake.lake.query import define_tables
 from pilake.lake.scratch import scratch_folder
 from pilake.lake.session import Session
 from pilake.pipeline.plan import load_plan
+from pilake.privacy.policy import ConsentPolicy
 from pilake.runner.context import Run
 from pilake.runner.local import run_steps
 from pilake.workspace import Workspace
@@ -56,7 +57,12 @@ class Project:
     def run(self, name, only=None, **options):
         """Run a pipeline, or some of its tables, in this process. Gives the reports, or raises the first error."""
         plan = load_plan(self.workspace)
-        run = Run(workspace=self.workspace, plan=plan, **{"id": uuid.uuid4().hex, **self.options, **options})
+        run = Run(
+            policy=ConsentPolicy(),
+            workspace=self.workspace,
+            plan=plan,
+            **{"id": uuid.uuid4().hex, **self.options, **options},
+        )
         reports = {}
         steps = [step for step in plan.ordered(name) if only is None or step.table in only]
         for error in run_steps(run, steps, reports).values():

@@ -7,6 +7,7 @@ import pytest
 from pilake.errors import TransientError
 from pilake.lake.summary import Report
 from pilake.pipeline.plan import load_plan
+from pilake.privacy.policy import ConsentPolicy
 from pilake.runner.context import Run
 from pilake.runner.step import run_step
 from pilake.upkeep.maintain import maintain
@@ -50,7 +51,11 @@ def test_a_load_that_would_fill_the_disk_is_refused_long_before_it_does(project,
     report.on_progress = lambda *_: used.append(shutil.disk_usage(disk).used)
 
     with pytest.raises(TransientError, match=r"needs about \d\d(\.\d)? MiB more"):
-        run_step(Run(workspace=project.workspace, plan=plan, id="1"), plan.step("bronze.orders"), report)
+        run_step(
+            Run(policy=ConsentPolicy(), workspace=project.workspace, plan=plan, id="1"),
+            plan.step("bronze.orders"),
+            report,
+        )
 
     assert max(used) < 12 << 20
     assert data_files(project, "bronze.orders") == []

@@ -11,6 +11,7 @@ from pilake.airflow.guard import require_masters_version
 from pilake.airflow.workspaces import workspace_at
 from pilake.pipeline.plan import Plan, load_plan
 from pilake.pipeline.steps import stored_name
+from pilake.privacy.policy import ConsentPolicy
 
 if TYPE_CHECKING:
     from pilake.runner.context import Run
@@ -65,6 +66,7 @@ class TableOperator(StoppableOperator):
 
         conf = context["dag_run"].conf or {}
         run = Run(
+            policy=ConsentPolicy(),
             workspace=self._workspace,
             plan=self._plan,
             id=run_name(context),

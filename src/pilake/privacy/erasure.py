@@ -29,6 +29,7 @@ from pilake.pipeline.purposes import datasets_of
 from pilake.pipeline.steps import Step
 from pilake.privacy.build import Guard
 from pilake.privacy.holdings import Holdings, StoredFile
+from pilake.privacy.policy import ConsentPolicy
 from pilake.privacy.records import Record
 from pilake.privacy.registry import Entry, Registry, revising
 from pilake.privacy.search import Finder
@@ -70,7 +71,7 @@ def request_run(workspace: Workspace, **options: object) -> Run:
     for file in plan.files.values():
         if (errors := plan.errors(file.name)) and (not file.document.data or _is_personal(plan, file.name)):
             raise ConfigError("\n".join(map(str, errors)), "\nCorrect this first, so that no table is overlooked.")
-    return Run(workspace=workspace, plan=plan, id=f"erase_{uuid.uuid4().hex[:8]}", **options)  # type: ignore[arg-type]
+    return Run(policy=ConsentPolicy(), workspace=workspace, plan=plan, id=f"erase_{uuid.uuid4().hex[:8]}", **options)  # type: ignore[arg-type]
 
 
 def survey(run: Run, person: Entry) -> Findings:
@@ -212,7 +213,9 @@ def _rebuild(run: Run, step: Step, spec: DerivedSpec, writer: TableWriter) -> bo
     report = Report(step.table)
     if not Guard(run, step, spec, writer, report, Record(step.table)).must_rebuild_to_forget():
         return False
-    again = Run(workspace=run.workspace, plan=run.plan, id=run.id, spark=run.spark, rebuild=True)
+    again = Run(
+        policy=ConsentPolicy(), workspace=run.workspace, plan=run.plan, id=run.id, spark=run.spark, rebuild=True
+    )
     with with_stacks(again, step) as ready:
         derive_table(ready, step, spec, writer, report, lenient=True)
     return True

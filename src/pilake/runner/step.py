@@ -53,9 +53,7 @@ def _attempts(run: Run, step: Step, lake: Lake, report: Report) -> None:
 
                     load_source(run, step, step.spec, writer, report)
                 else:
-                    from pilake.runner.derive import derive_table
-
-                    derive_table(run, step, step.spec, writer, report)
+                    run.policy.build(run, step, writer, report)
             return
         except ConflictError:
             if attempt == CONFLICT_ATTEMPTS:

@@ -9,6 +9,7 @@ import typer
 
 from pilake.cli.output import print_summary, progress_bars, require_yes
 from pilake.lake.summary import CheckResult, Report
+from pilake.privacy.policy import ConsentPolicy
 from pilake.startup import keep_pandas_out
 from pilake.workspace import Workspace
 
@@ -40,7 +41,9 @@ def run(
     from pilake.runner.local import run_identity
 
     with run_identity(workspace, name) as run_id:
-        status = _run_here(Run(workspace=workspace, plan=plan, id=run_id, allow_deletes=allow_deletes), steps)
+        status = _run_here(
+            Run(policy=ConsentPolicy(), workspace=workspace, plan=plan, id=run_id, allow_deletes=allow_deletes), steps
+        )
     raise typer.Exit(status)
 
 
@@ -63,7 +66,16 @@ def rebuild(table: str, yes: Annotated[bool, typer.Option("--yes", help="Do it."
     source = "what its source holds now" if step.layer == "bronze" else "what its inputs show now"
     require_yes(yes, f"This would build {step.table} from {source}, replacing {now}.")
     raise typer.Exit(
-        _run_here(Run(workspace=workspace, plan=plan, id=f"rebuild_{uuid.uuid4().hex[:8]}", rebuild=True), [step])
+        _run_here(
+            Run(
+                policy=ConsentPolicy(),
+                workspace=workspace,
+                plan=plan,
+                id=f"rebuild_{uuid.uuid4().hex[:8]}",
+                rebuild=True,
+            ),
+            [step],
+        )
     )
 
 
