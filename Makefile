@@ -1,11 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest -q --dist loadgroup --no-loadscope-reorder
 PYTEST_ARGS ?=
 
 # Without cached bytecode, every process would compile Airflow again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo ui test quick lint bench
+.PHONY: demo ui test test-long quick lint bench
 
 demo: .venv/.base
 	$(BIN)/pilake run shop --airflow
@@ -19,10 +20,13 @@ ui: .venv/.base
 
 # Tests fetch the servers that they need. tests/conftest.py shares them out among the processes.
 test: .venv/.dev
-	$(BIN)/pytest -q --durations=10 -n 3 --dist loadgroup --no-loadscope-reorder $(PYTEST_ARGS)
+	$(PYTEST) -n 3 --durations=10 -m "not long" $(PYTEST_ARGS)
+
+test-long: .venv/.dev
+	$(PYTEST) -n 3 --durations=10 -m long $(PYTEST_ARGS)
 
 quick: .venv/.dev
-	$(BIN)/pytest -q -m "not (server or spark or docker or slow)" $(PYTEST_ARGS)
+	$(PYTEST) -n logical --maxprocesses 8 -m "not (server or spark or docker or slow or long)" $(PYTEST_ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -1,4 +1,5 @@
 import os
+from collections import defaultdict
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -23,8 +24,8 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 SERVERS = {"minio", "postgres", "redis", "mongodb", "mariadb"}
-# Tests with one of these marks share costly fixtures, so they go to one process. They take longest, so they go first.
-GROUPS = ["cluster", "docker", "spark"]
+# Tests with one of these marks share a costly fixture, so they go to one process.
+GROUPS = ["cluster", "spark"]
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -41,13 +42,29 @@ def pytest_collection_modifyitems(config, items):
 
 
 def _share_out(items):
-    """Outside those groups, whichever process is free takes the next module."""
-    ranks = {}
+    """Put each test in its group, or else in its module's. A process that comes free takes the next group."""
+    groups = defaultdict(list)
     for item in items:
-        group = next(filter(item.get_closest_marker, GROUPS), None)
-        item.add_marker(pytest.mark.xdist_group(group or item.module.__name__))
-        ranks[item] = GROUPS.index(group) if group else len(GROUPS)
-    items.sort(key=ranks.get)
+        name = next(filter(item.get_closest_marker, GROUPS), item.module.__name__)
+        item.add_marker(pytest.mark.xdist_group(name))
+        groups[name].append(item)
+    items[:] = [item for group in sorted(groups.values(), key=_turn) for item in group]
+
+
+def _turn(group):
+    """The longest groups go first, so that no process is left working alone at the end.
+
+    The short Docker tests come after the slow tests, by when the cluster has built the images that they share.
+    """
+    marks = [{mark.name for mark in item.iter_markers()} for item in group]
+    order = [{"cluster"}, {"docker", "long"}, {"spark"}, {"slow"}, {"docker"}, {"server"}]
+    return [not any(wanted <= found for found in marks) for wanted in order]
+
+
+def pytest_runtest_setup(item):
+    """The cluster's tests take longest and run one after another, so the other processes leave them a whole core."""
+    if hasattr(item.config, "workerinput") and not item.get_closest_marker("cluster"):
+        os.nice(max(0, 3 - os.nice(0)))
 
 
 @pytest.fixture

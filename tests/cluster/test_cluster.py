@@ -133,6 +133,7 @@ def test_a_missing_token_secret_stops_the_start(cluster):
     assert done.returncode and "PILAKE_MASTER_JWT_SECRET" in done.stderr
 
 
+@pytest.mark.long
 def test_a_part_of_airflow_that_dies_is_started_again(cluster):
     container = cluster.container("airflow")
 

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from pilake.cluster import images
-from tests.support.cluster import installed
 from tests.support.docker import CGROUPS
+from tests.support.packages import installed
 from tests.support.servers import answers, server_folder
 from tests.support.tools import conda_bin, free_port, running
 

@@ -1,22 +1,29 @@
-"""A cluster of its own, with TLS and its data on another disk, goes through an upgrade and two moves."""
+"""A cluster of its own, with TLS and its data on another disk, goes through two upgrades and two moves.
+
+The last release sets it up, so its workspace holds that release's dags/, plugins/ and stacks/ throughout.
+"""
 
 import os
 import re
 import shutil
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import pilake
-from tests.support.cluster import Cluster, installed
+from tests.support.cluster import Cluster, master_images, role_images, worker_images
+from tests.support.packages import installed, released
 from tests.support.tools import conda_bin, running, wait_for
 
-pytestmark = [pytest.mark.docker, pytest.mark.timeout(1800)]
+pytestmark = [pytest.mark.docker, pytest.mark.long, pytest.mark.timeout(1800)]
 
 TRICKY = 'a$b ${c} "d" \\n #e é'
 VISITS = "bronze:\n  visits: {source: file, path: examples/shop/stores.csv, mode: append}\n"
 LOADS = "SELECT count(DISTINCT _load_id) AS loads FROM bronze.visits"
+ORDERS = "SELECT * FROM silver.orders ORDER BY id"
+REVENUE = "SELECT sum(orders)::INT AS orders FROM gold.revenue"
 SECRET = """
 from airflow.sdk import DAG, BaseHook, task
 
@@ -24,20 +31,42 @@ with DAG("secret"):
     @task
     def look():
         assert BaseHook.get_connection("erp").password == "p$w"
+        assert BaseHook.get_connection("crm").password == "entered in Airflow"
     look()
 """
 
 
 @pytest.fixture(scope="module")
 def own(tmp_path_factory):
-    with Cluster() as cluster:
+    """The cluster after its upgrade from the last release. `before` is what it held until then."""
+    # A test host reaches no package repository, so it needs the layers of all that it will build.
+    master_images(installed())
+    pc_images = [*worker_images(), *role_images(released(), "worker")]
+    with Cluster(released()) as cluster:
+        airflow = cluster.airflow
         cluster.write("dags/pipelines/visits.yml", VISITS)
+        cluster.write("dags/pipelines/shop.yml", unscheduled(cluster.root / "dags/pipelines/shop.yml"))
         cluster.write("dags/secret.py", SECRET)
         cluster.write(".env", f"AIRFLOW_CONN_ERP='postgres://u:p$w@erp/db'\nPILAKE_NOTE='{TRICKY}'\n")
         cluster.start("--tls", "--data", tmp_path_factory.mktemp("usb") / "my data")
-        cluster.join("desk", "--no-build --slots 3")
-        cluster.airflow.run("visits")
+        cluster.join("desk", "--no-build --slots 3", cluster.network.host("desk", pc_images))
+        login = {"connection_id": "crm", "conn_type": "generic", "password": "entered in Airflow"}
+        airflow.call("POST", "/connections", json=login)
+        runs = {name: airflow.trigger(name) for name in ("visits", "shop")}
+        for name, run in runs.items():
+            airflow.finish(name, run)
+        cluster.before = SimpleNamespace(run=runs["shop"], orders=cluster.sql(ORDERS), settings=cluster.settings)
+
+        cluster.package = installed()
+        cluster.before.refusal = cluster.pilake("master", "up", check=False).stderr
+        cluster.pilake("master", "upgrade")
+        wait_for(lambda: "needs upgrade" in cluster.pilake("worker", "ls").stdout, "the old worker to be seen", every=2)
+        upgrade_worker(cluster)
         yield cluster
+
+
+def unscheduled(pipeline):
+    return re.sub(r"(?m)^schedule:.*\n", "", pipeline.read_text())
 
 
 def upgrade_worker(cluster, *options):
@@ -51,7 +80,31 @@ def upgrade_worker(cluster, *options):
     cluster.wait_for_worker("desk")
 
 
+def test_a_cluster_of_the_last_release_keeps_its_tables_runs_and_secrets_and_goes_on(own):
+    airflow, before = own.airflow, own.before
+    assert "pilake master upgrade" in before.refusal
+    assert own.on_worker("desk", "pilake", "--version").stdout.split()[-1] == pilake.__version__
+    assert own.settings == before.settings | {"PILAKE_MASTER_VERSION": pilake.__version__}
+    assert len(before.orders) == 59 and own.sql(ORDERS) == before.orders
+    assert airflow.wait("shop", before.run) == "success"
+    assert "written" in airflow.log("shop", before.run, "silver.orders")
+    assert airflow.call("GET", "/importErrors")["import_errors"] == []
+    assert "pilake" in [plugin["name"] for plugin in airflow.call("GET", "/plugins")["plugins"]]
+
+    own.deploy(
+        {
+            "examples/shop/orders/new.csv": "id,store_id,ordered_on,product,quantity,unit_price\n61,1,2026-04-01,x,1,2.00\n"
+        }
+    )
+    airflow.run("shop")
+    assert own.sql(ORDERS)[:-1] == before.orders
+    assert own.sql(REVENUE) == [{"orders": 60}]
+    refused = own.pilake("sql", ORDERS, env={"PYTHONPATH": str(released())}, check=False)
+    assert refused.returncode == 2 and "Upgrade Pilake" in refused.stderr
+
+
 def test_with_tls_a_run_gets_its_settings_and_connections_unchanged(own):
+    own.join("desk", "--no-build")  # until now, only the release's join command has run
     own.airflow.run("secret")
     assert own.settings["AWS_ENDPOINT_URL"].startswith("https://")
     assert own.sql(LOADS) == [{"loads": 1}]

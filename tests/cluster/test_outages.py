@@ -13,7 +13,7 @@ import pytest
 from tests.cluster.helpers import EXPECTED, slow_api
 from tests.support.tools import wait_for
 
-pytestmark = pytest.mark.docker
+pytestmark = [pytest.mark.docker, pytest.mark.long]
 
 OFTEN = """
 from datetime import timedelta

@@ -6,7 +6,7 @@ import pytest
 
 from tests.faults.rounds import Rounds, planned
 
-pytestmark = pytest.mark.docker
+pytestmark = [pytest.mark.docker, pytest.mark.long]
 
 
 def test_runs_that_lose_minio_postgres_or_the_network_end_with_a_clean_runs_tables(cluster, tmp_path):

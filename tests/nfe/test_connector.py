@@ -109,6 +109,7 @@ def test_pilakes_airbyte_source_runs_it_on_a_database(project, postgres):
 
 
 @pytest.mark.docker
+@pytest.mark.long
 def test_its_image_reads_a_database(project, monkeypatch):
     image = build("source-nfe:test", ROOT / "src/pilake", ROOT / "src/pilake/sources/nfe/Dockerfile")
     # The container can reach no server, so the document is a constant in a query on an empty SQLite file.

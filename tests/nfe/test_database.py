@@ -72,7 +72,7 @@ def test_an_id_that_cannot_order_the_rows_is_refused(load, sqlite):
         load(connection="db", table="notas", xml_column="doc")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_125000_invoices_killed_midway_end_with_each_invoice_and_item_once(project, database):
     session, table = database
     count, items, cents = 125_000, 0, 0

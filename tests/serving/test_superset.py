@@ -25,7 +25,7 @@ from tests.support.project import Project
 from tests.support.servers import Minio, answers
 from tests.support.tools import ROOT, conda_bin, running
 
-pytestmark = pytest.mark.docker
+pytestmark = [pytest.mark.docker, pytest.mark.long]
 WAIT = 180_000
 DEPLOY = """
 from pilake.lake.readers import limit_reader_key

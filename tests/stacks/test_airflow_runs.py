@@ -18,7 +18,7 @@ from tests.stacks.helpers import SETUP_TOKEN, ids, portainer_standin, service, w
 from tests.support.project import Project
 from tests.support.tools import ROOT, wait_for
 
-pytestmark = pytest.mark.docker
+pytestmark = [pytest.mark.docker, pytest.mark.long]
 DAG_FILE = """
 from datetime import timedelta
 from pilake.airflow import pipeline_dags

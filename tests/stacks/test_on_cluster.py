@@ -11,7 +11,7 @@ from tests.stacks.helpers import stack_events
 from tests.support import cluster as support
 from tests.support.tools import wait_for
 
-pytestmark = [pytest.mark.docker, pytest.mark.spark]
+pytestmark = [pytest.mark.docker, pytest.mark.spark, pytest.mark.long]
 cluster = support.cluster
 PREFIX = "pilake-stack"
 SLOW_JOB = """

@@ -4,20 +4,17 @@ Import the `cluster` fixture where it is needed; all who do share one cluster. A
 with both workers up, and gives its pipelines and tables names of their own.
 """
 
-import atexit
 import json
 import os
-import shutil
 import sys
 import tempfile
-import tomllib
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
 
 import pytest
 
-from pilake.cluster import images
 from pilake.cluster.client import MasterClient
 from pilake.cluster.settings import MasterSettings, update_dotenv
 from pilake.errors import TransientError
@@ -25,6 +22,7 @@ from pilake.workspace import Workspace
 from tests.support.cluster_api import Airflow
 from tests.support.docker import Network, run
 from tests.support.docker_images import build
+from tests.support.packages import installed
 from tests.support.spark import SHORT_JOBS
 from tests.support.tools import ROOT, wait_for
 
@@ -39,56 +37,55 @@ _STAGE = """
 import pathlib, sys
 from pilake.cluster import files, images
 files.extract(images.context(pathlib.Path(sys.argv[1])), pathlib.Path(sys.argv[2]))
+print(*map(images.image, sys.argv[3:]))
 """
 
 
 @cache
-def installed():
-    """Pilake laid out as its wheel installs it, for PYTHONPATH. An edit cannot change a running test."""
-    folder = Path(tempfile.mkdtemp(prefix="pilake-installed-"))
-    atexit.register(shutil.rmtree, folder)
-    wheel = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]["targets"]["wheel"]
-    for source, target in {"src/pilake": "pilake", **wheel["force-include"]}.items():
-        (shutil.copytree if (ROOT / source).is_dir() else shutil.copy)(ROOT / source, folder / target)
-    return folder
-
-
-@cache
-def cluster_images():
-    """The shipped images by role. Portainer's cannot be had without a registry, so a stand-in takes its name."""
+def role_images(package, *roles):
+    """The shipped images with these roles, of a package from `tests.support.packages`."""
     with tempfile.TemporaryDirectory() as folder:
-        context, standin = Path(folder, "context"), Path(folder, "standin")
-        environment = {**os.environ, "PYTHONPATH": str(installed())}
-        run([sys.executable, "-c", _STAGE, installed() / "pilake/_template", context], env=environment)
-        built = {"services": build(images.image("services"), context, context / "services.Dockerfile")}
-        built |= {role: build(images.image(role), context, target=role) for role in ("master", "worker")}
-        standin.mkdir()
-        (standin / "portainer.py").write_bytes((ROOT / "tests/stacks/portainer_standin.py").read_bytes())
-        (standin / "Dockerfile").write_text(
-            f'FROM {images.image("worker")}\nCOPY portainer.py /\nENTRYPOINT ["python", "/portainer.py"]\nCMD []\n'
-        )
-        return built | {"portainer": build(PORTAINER, standin)}
+        context, environment = Path(folder, "context"), {**os.environ, "PYTHONPATH": str(package)}
+        staged = run([sys.executable, "-c", _STAGE, package / "pilake/_template", context, *roles], env=environment)
+        return [
+            build(tag, context, context / "services.Dockerfile")
+            if role == "services"
+            else build(tag, context, target=role)
+            for role, tag in zip(roles, staged.stdout.split(), strict=True)
+        ]
+
+
+def master_images(package):
+    return role_images(package, "services", "master")
 
 
 @cache
 def worker_images():
+    """All that a worker runs. Portainer's image cannot be had without a registry, so a stand-in takes its name."""
     from tests.stacks.images import stack_images
 
-    built = cluster_images()
-    return [built["worker"], built["portainer"], *stack_images(built["worker"].tag)]
+    (worker,) = role_images(installed(), "worker")
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "portainer.py").write_bytes((ROOT / "tests/stacks/portainer_standin.py").read_bytes())
+        Path(folder, "Dockerfile").write_text(
+            f'FROM {worker.tag}\nCOPY portainer.py /\nENTRYPOINT ["python", "/portainer.py"]\nCMD []\n'
+        )
+        return [worker, build(PORTAINER, folder), *stack_images(worker.tag)]
 
 
 class Cluster(ExitStack):
     """`master` and each of `workers` is a `tests.support.docker.Host`. `root` is the workspace on the master."""
 
+    def __init__(self, package=None):
+        super().__init__()
+        self.package = package or installed()  # the Pilake that runs the master's commands
+
     def __enter__(self):
         super().__enter__()
-        built = cluster_images()
         self.root = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="pilake-cluster-")), "lakehouse")
         self.network = self.enter_context(Network())
-        self.master = self.network.host("pi", [built["services"], built["master"]])
+        self.master = self.network.host("pi", master_images(self.package))
         self.workers = {}
-        self.package = installed()
         self.airflow = Airflow(self)
         self.pilake("init", self.root, cwd=self.root.parent)
         return self
@@ -163,9 +160,11 @@ def cluster(pytestconfig):
         shared = Cluster()
         pytestconfig.add_cleanup(shared.close)
         update_dotenv(shared.__enter__().root, SHORT_WAITS | SHORT_JOBS)
-        shared.start()
-        first = shared.network.host("pc1", worker_images())
-        shared.join("pc1", f"--mac {first.mac}", first)
-        shared.join("pc2")
+        with ThreadPoolExecutor() as pool:
+            building = pool.submit(worker_images)
+            shared.start()
+            first, second = (shared.network.host(name, building.result()) for name in ("pc1", "pc2"))
+            shared.workers |= {"pc1": first, "pc2": second}
+            list(pool.map(shared.join, shared.workers, [f"--mac {first.mac}", ""]))
         pytestconfig.stash[_SHARED] = shared
     return pytestconfig.stash[_SHARED]

@@ -7,7 +7,7 @@ import pytest
 from pilake.lake.locks import hold_lock
 from tests.faults.rounds import lake_from_outside
 
-pytestmark = pytest.mark.docker
+pytestmark = [pytest.mark.docker, pytest.mark.long]
 
 PIPELINE = """
 retry_delay: 2s
