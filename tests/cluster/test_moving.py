@@ -23,6 +23,7 @@ TRICKY = 'a$b ${c} "d" \\n #e é'
 VISITS = "bronze:\n  visits: {source: file, path: examples/shop/stores.csv, mode: append}\n"
 LOADS = "SELECT count(DISTINCT _load_id) AS loads FROM bronze.visits"
 ORDERS = "SELECT * FROM silver.orders ORDER BY id"
+NEW_ORDER = "id,store_id,ordered_on,product,quantity,unit_price\n61,1,2026-04-01,x,1,2.00\n"
 REVENUE = "SELECT sum(orders)::INT AS orders FROM gold.revenue"
 SECRET = """
 from airflow.sdk import DAG, BaseHook, task
@@ -91,11 +92,7 @@ def test_a_cluster_of_the_last_release_keeps_its_tables_runs_and_secrets_and_goe
     assert airflow.call("GET", "/importErrors")["import_errors"] == []
     assert "pilake" in [plugin["name"] for plugin in airflow.call("GET", "/plugins")["plugins"]]
 
-    own.deploy(
-        {
-            "examples/shop/orders/new.csv": "id,store_id,ordered_on,product,quantity,unit_price\n61,1,2026-04-01,x,1,2.00\n"
-        }
-    )
+    own.deploy({"examples/shop/orders/new.csv": NEW_ORDER})
     airflow.run("shop")
     assert own.sql(ORDERS)[:-1] == before.orders
     assert own.sql(REVENUE) == [{"orders": 60}]
