@@ -1,3 +1,3 @@
 """Pilake: pipeline files become Airflow DAGs that fill a Delta lakehouse."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
