@@ -22,7 +22,7 @@ PIPELINES = ("shop", "salespeople", "invoices", "vaccines")
 NEW_ORDER = "id,store_id,ordered_on,product,quantity,unit_price\n61,1,2026-04-01,x,1,2.00\n"
 ERASED, CONSENTING, REVOKED = "111.444.777-35", "123.456.789-09", "987.654.321-00"
 IN_AIRFLOW = """
-import json
+import json, pkgutil, sys
 from airflow import plugins_manager
 from airflow.dag_processing.dagbag import DagBag
 from airflow.models import DagRun
@@ -34,6 +34,7 @@ print(json.dumps({
     "errors": bag.import_errors | plugins_manager.get_import_errors(),
     "pages": [app["url_prefix"] for app in plugins_manager.get_fastapi_plugins()[0]],
     "runs": [[run.dag_id, run.state] for run in sorted(DagRun.find(), key=lambda run: run.id)],
+    "found": [name for name in sys.argv[1:] if pkgutil.resolve_name(name)],
 }))
 """
 
@@ -131,7 +132,7 @@ def test_consents_and_erasures_still_hold(upgraded):
     assert upgraded.rows(doses) == []
 
 
-def test_airflow_keeps_its_runs_and_loads_the_old_dags_and_plugins(upgraded):
+def test_airflow_keeps_its_runs_and_loads_the_old_dags_plugins_and_what_the_old_docker_folder_names(upgraded):
     upgraded.write("examples/shop/orders/new.csv", NEW_ORDER)
     today(upgraded, "run", "shop", "--airflow")
     assert upgraded.rows("SELECT sum(orders) FROM gold.revenue") == [(60,)]
@@ -142,7 +143,10 @@ def test_airflow_keeps_its_runs_and_loads_the_old_dags_and_plugins(upgraded):
         "AIRFLOW__CORE__PLUGINS_FOLDER": str(upgraded.root / "plugins"),
         "AIRFLOW__CORE__LOAD_EXAMPLES": "false",
     }
-    command = [sys.executable, "-c", IN_AIRFLOW]
+    docker_files = "".join(path.read_text() for path in (upgraded.root / "docker").iterdir() if path.is_file())
+    named = sorted(set(re.findall(r"pilake\.(?:airflow|cluster)\.[\w.]+", docker_files)))
+    assert len(named) == 4
+    command = [sys.executable, "-c", IN_AIRFLOW, *named]
     done = subprocess.run(command, cwd=upgraded.root, env=os.environ | settings, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert json.loads(done.stdout.splitlines()[-1]) == {
@@ -150,6 +154,7 @@ def test_airflow_keeps_its_runs_and_loads_the_old_dags_and_plugins(upgraded):
         "errors": {},
         "pages": ["/lake"],
         "runs": [["shop", "success"], ["shop", "success"], ["shop_by_hand", "success"]],
+        "found": named,
     }
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from tests.support.tools import ROOT, missing
 
 RELEASE = "16a61e437dad541cf9bc1f5a8cb28c07cd1c81f2"
+_EMPTY_PROVIDER = 'def info():\n    return {"package-name": "pilake", "name": "Pilake", "description": ""}\n'
 
 
 @cache
@@ -29,13 +30,15 @@ def released():
     with tempfile.TemporaryDirectory() as checkout:
         subprocess.run(["tar", "-xC", checkout], input=archive.stdout, check=True)
         folder, version = _lay_out(Path(checkout)), _pyproject(Path(checkout))["project"]["version"]
-    # This hides today's entry points, which name modules that the release lacks. The requirements and their pins are
-    # today's, so the release's images share the layers that hold the libraries.
+    # The requirements and their pins are today's, so the release's images share the layers that hold the libraries.
     lines = ["Metadata-Version: 2.1", "Name: pilake", f"Version: {version}"]
     lines += [f"Requires-Dist: {requirement}" for requirement in metadata.requires("pilake")]
-    (folder / f"pilake-{version}.dist-info").mkdir()
-    (folder / f"pilake-{version}.dist-info/METADATA").write_text("\n".join(lines))
+    (info := folder / f"pilake-{version}.dist-info").mkdir()
+    (info / "METADATA").write_text("\n".join(lines))
     shutil.copy(ROOT / "constraints.txt", folder / "pilake/_template")
+    # The release was no provider. Airflow takes the first provider of each name, so an empty one hides today's.
+    (info / "entry_points.txt").write_text("[apache_airflow_provider]\nprovider_info = empty_provider:info\n")
+    (folder / "empty_provider.py").write_text(_EMPTY_PROVIDER)
     return folder
 
 
