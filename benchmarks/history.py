@@ -25,15 +25,8 @@ COPY (
 """
 STEP = """
 import sys
-from pilake.startup import keep_pandas_out
-from pilake.pipeline.plan import load_plan
-from pilake.privacy.policy import ConsentPolicy
-from pilake.runner.context import Run
-from pilake.runner.step import run_step
-from pilake.workspace import Workspace
-keep_pandas_out()
-plan = load_plan(Workspace("."))
-run_step(Run(policy=ConsentPolicy(), workspace=Workspace("."), plan=plan, id="bench"), plan.step(sys.argv[1]))
+import pilake
+pilake.open(".").run("p", tables=[sys.argv[1]], run_id="bench")
 """
 # A plain upsert, which keeps no history. Asking it to update only the rows that differ takes delta-rs over 4 GB.
 BARE = """

@@ -39,15 +39,26 @@ def keys(node, definitions, path):
             yield from keys(child, definitions, path)
 
 
+def with_parameters(name, function):
+    yield name
+    parameters = inspect.signature(function).parameters.values()
+    named = [p.name for p in parameters if p.name != "self" and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
+    yield from (f"{name}({parameter})" for parameter in named)
+
+
 def python_names():
     import pilake.airflow
+    from pilake.project import Project, Result
 
     for name in pilake.airflow.__all__:
         public = getattr(pilake.airflow, name)
-        yield f"pilake.airflow.{name}"
-        parameters = inspect.signature(public.__init__ if inspect.isclass(public) else public).parameters.values()
-        named = [p.name for p in parameters if p.name != "self" and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
-        yield from (f"pilake.airflow.{name}({parameter})" for parameter in named)
+        yield from with_parameters(f"pilake.airflow.{name}", public.__init__ if inspect.isclass(public) else public)
+    yield from (f"pilake.{name}" for name in pilake.__all__)
+    yield from with_parameters("pilake.open", pilake.open)
+    for prefix, kind in (("pilake.Project", Project), ("pilake.project.Result", Result)):
+        for name, method in inspect.getmembers(kind, inspect.isfunction):
+            if not name.startswith("_"):
+                yield from with_parameters(f"{prefix}.{name}", method)
 
 
 def surface():

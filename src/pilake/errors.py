@@ -4,9 +4,14 @@ A message names the file and line or the service, and the cause. `hint` is the n
 Neither may hold a secret or a value from the user's rows.
 """
 
+from typing import Any
+
 
 class PilakeError(Exception):
-    """The work failed, and running it again unchanged will fail again."""
+    """The work failed. Unless `retryable` is set, running it again unchanged will fail again.
+
+    One that `Project.run` raises has the `reports` of the tables that were tried, and the messages of the `failures`.
+    """
 
     retryable = False
     exit_code = 1
@@ -15,6 +20,8 @@ class PilakeError(Exception):
         super().__init__(message, hint)
         self.message = message
         self.hint = hint
+        self.reports: dict[str, Any] = {}
+        self.failures: dict[str, str] = {}
 
     def __str__(self) -> str:
         return f"{self.message} {self.hint}".strip()

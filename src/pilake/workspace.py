@@ -23,6 +23,7 @@ class Workspace:
         self.spark_jobs_dir = self.root / "spark_jobs"
         self.stacks_dir = self.root / "stacks"
         self._connections = connections
+        self.looked_up: dict[str, Connection] = {}  # The connections found so far, whose secrets errors must hide.
 
     @classmethod
     def find(cls, path: Path | str | None = None) -> "Workspace":
@@ -85,6 +86,7 @@ class Workspace:
         variable = "AIRFLOW_CONN_" + conn_id.upper()
         found = self._connections(conn_id) if self._connections else None
         if found:
+            self.looked_up[conn_id] = found
             return found
         if text := self.setting(variable):
             return parse_connection(conn_id, text)

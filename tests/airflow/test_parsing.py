@@ -109,16 +109,15 @@ from pilake.airflow.errors import airflow_errors
 
 try:
     with airflow_errors():
-        int("Maria" + " Silva")
+        int("twelve" + " apples")
 except Exception:
     print(repr(traceback.format_exc()))
 """
 
 
-def test_an_unexpected_error_is_logged_with_its_place_and_without_its_value(project, tmp_path):
+def test_an_unexpected_error_is_logged_with_its_message_and_its_place(project, tmp_path):
     logged = in_airflow(project, UNEXPECTED, tmp_path)
-    assert "Unexpected ValueError at" in logged and "line 7" in logged
-    assert "Maria Silva" not in logged
+    assert "Unexpected ValueError" in logged and "twelve apples" in logged and "line 7" in logged
 
 
 SLOW_IMPORTS = """
@@ -128,7 +127,7 @@ from pilake.airflow import StartStackOperator, StopStackOperator, pipeline_dags,
 
 class TimeIsUp:
     def find_spec(self, name, *_):
-        if name.startswith(("pilake.runner", "pilake.stacks.manager")):
+        if name.startswith(("pilake.project.", "pilake.stacks.manager")):
             raise AirflowTaskTimeout
 
 dags = [*pipeline_dags("dags/pilake_dags.py").values(), upkeep_dag("dags/pilake_upkeep.py")]

@@ -12,11 +12,11 @@ from decimal import Decimal
 import pytest
 import yaml
 
-from pilake.cli.adding import add_pipeline
 from pilake.errors import ConfigError, DataError, TransientError
 from pilake.lake.layout import UPLOADS
 from pilake.lake.store import open_store
 from pilake.lake.summary import Report
+from pilake.project.adding import add_pipeline
 from pilake.sources.download import public_url
 from pilake.sources.locate import Located, locate
 from tests.files.reading import workbook, zipped

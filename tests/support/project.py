@@ -9,14 +9,8 @@ from pathlib import Path
 
 import yaml
 
+import pilake
 from pilake.lake.catalog import Lake
-from pilake.lake.query import define_tables
-from pilake.lake.scratch import scratch_folder
-from pilake.lake.session import Session
-from pilake.pipeline.plan import load_plan
-from pilake.privacy.policy import ConsentPolicy
-from pilake.runner.context import Run
-from pilake.runner.local import run_steps
 from pilake.workspace import Workspace
 
 
@@ -24,7 +18,7 @@ class Project:
     def __init__(self, root):
         self.root = Path(root)
         (self.root / "dags" / "pipelines").mkdir(parents=True, exist_ok=True)
-        self.options = {}  # passed to every Run
+        self.options = {}  # given to every run
 
     @property
     def workspace(self):
@@ -56,23 +50,13 @@ class Project:
 
     def run(self, name, only=None, **options):
         """Run a pipeline, or some of its tables, in this process. Gives the reports, or raises the first error."""
-        plan = load_plan(self.workspace)
-        run = Run(
-            policy=ConsentPolicy(),
-            workspace=self.workspace,
-            plan=plan,
-            **{"id": uuid.uuid4().hex, **self.options, **options},
-        )
-        reports = {}
-        steps = [step for step in plan.ordered(name) if only is None or step.table in only]
-        for error in run_steps(run, steps, reports).values():
-            raise error
-        return reports
+        options = {"id": uuid.uuid4().hex, **self.options, **options}
+        project = pilake.open(self.root)
+        project._spark = options.pop("spark", None)
+        return project.run(name, run_id=options.pop("id"), tables=only, **options)
 
     def arrow(self, query):
-        with scratch_folder(self.workspace) as scratch, Session(self.lake, scratch) as session:
-            define_tables(session, query)
-            return session.stream(query).read_all()
+        return pilake.open(self.root).sql(query).to_arrow()
 
     def sql(self, query):
         return self.arrow(query).to_pylist()

@@ -58,7 +58,7 @@ def _build(workspace: Workspace, plan: Plan, name: str, dag_file: str) -> DAG:
         catchup=False,
         max_active_runs=1,
         default_args=defaults,
-        tags={"pilake"},
+        tags={"pilake", *pipeline.tags},
     )
     dag.fileloc = dag_file
     groups: dict[str, TaskGroup] = {}

@@ -1,7 +1,6 @@
 """What Pilake's operators share: how they fail, wait and stop."""
 
 import logging
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
@@ -16,8 +15,10 @@ from airflow.sdk.exceptions import (
 )
 
 from pilake.errors import PilakeError
+from pilake.project.unexpected import explained
 from pilake.stacks.ledger import NoRoomError
 from pilake.startup import start_lightly
+from pilake.workspace import Workspace
 
 
 class _Stopped(BaseException):
@@ -26,7 +27,7 @@ class _Stopped(BaseException):
 
 class StoppableOperator(BaseOperator):
     def execute(self, context: Context) -> Any:
-        with airflow_errors():
+        with airflow_errors(getattr(self, "_workspace", None)):
             start_lightly()
             return self._work(context)
 
@@ -43,11 +44,12 @@ def run_name(context: Context) -> str:
 
 
 @contextmanager
-def airflow_errors() -> Iterator[None]:
-    """Let Airflow retry only what a retry can help."""
+def airflow_errors(workspace: Workspace | None = None) -> Iterator[None]:
+    """Let Airflow retry only what a retry can help. The workspace's secrets are kept out of any unforeseen message."""
     try:
-        yield
-    except NoRoomError as error:  # waiting is not a failure: it uses no retry and no slot
+        with explained(workspace, "The task"):
+            yield
+    except NoRoomError as error:  # Waiting for memory is not a failure, so it uses no retry and no slot.
         logging.getLogger("pilake").info("%s", error)
         raise AirflowRescheduleException(datetime.now(UTC) + timedelta(seconds=error.ask_again_in)) from None
     except PilakeError as error:
@@ -56,6 +58,3 @@ def airflow_errors() -> Iterator[None]:
         raise AirflowFailException("The task ran past its timeout. Raise `timeout` if it needs longer.") from None
     except _Stopped:
         raise AirflowException("The task was stopped.") from None
-    except Exception as error:  # its text may quote a row, so only its place is logged
-        place = "".join(traceback.format_tb(error.__traceback__))
-        raise AirflowFailException(f"Unexpected {type(error).__name__} at:\n{place}") from None

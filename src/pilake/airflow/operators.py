@@ -1,8 +1,8 @@
 """The task that writes one table."""
 
-from dataclasses import replace
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from airflow.sdk import Asset, Context
 
@@ -11,10 +11,6 @@ from pilake.airflow.guard import require_masters_version
 from pilake.airflow.workspaces import workspace_at
 from pilake.pipeline.plan import Plan, load_plan
 from pilake.pipeline.steps import stored_name
-from pilake.privacy.policy import ConsentPolicy
-
-if TYPE_CHECKING:
-    from pilake.runner.context import Run
 
 _COLOURS = {"bronze": "#e6c3a1", "silver": "#dde1e6", "gold": "#f5dd8c"}
 
@@ -24,8 +20,17 @@ def table_asset(table: str) -> Asset:
     return Asset(name=table, uri=f"pilake://{table}", group="pilake")
 
 
+def _with_tables(given: list[Any], tables: Iterable[str]) -> list[Any]:
+    """The tables' Assets, followed by whatever else the user has given."""
+    own = [table_asset(table) for table in dict.fromkeys(tables)]
+    return [*own, *(other for other in given if other not in own)]
+
+
 class TableOperator(StoppableOperator):
     """Writes one table that a pipeline file declares.
+
+    The pipeline's ``timeout`` and the table's ``description`` apply unless the task or ``default_args`` set
+    ``execution_timeout`` or ``doc_md``. Any ``inlets`` and ``outlets`` are added to the table's own Assets.
 
     :param table: its name, such as ``silver.orders``. The task id is the same unless one is given.
     :param workspace: any path in the workspace, usually ``__file__``.
@@ -40,36 +45,26 @@ class TableOperator(StoppableOperator):
         self._plan = plan or load_plan(self._workspace)
         self._step = self._plan.step(table)
         pipeline = self._plan.pipeline(self._step.pipeline)
-        defaults = {
-            "inlets": [table_asset(name) for name in dict.fromkeys(map(stored_name, self._step.inputs))],
-            "outlets": [table_asset(name) for name in self._step.outputs],
+        # Airflow has merged the DAG's and the task group's `default_args` by now. The pipeline's go beneath them.
+        kwargs["default_args"] = {
             "execution_timeout": self._step.spec.timeout or pipeline.timeout,
             "doc_md": self._step.spec.description or None,
+            **kwargs["default_args"],
         }
-        super().__init__(task_id=task_id or table, **{**defaults, **kwargs})
+        super().__init__(task_id=task_id or table, **kwargs)
+        self.inlets = _with_tables(self.inlets, map(stored_name, self._step.inputs))
+        self.outlets = _with_tables(self.outlets, self._step.outputs)
         self.ui_color = _COLOURS[self._step.layer]
 
     def _work(self, context: Context) -> dict[str, int]:
         """Returns the counts of rows, which are all that goes to XCom."""
-        from pilake.runner.stacks import with_stacks
-        from pilake.runner.step import run_step
+        from pilake.airflow.spark import provider_submit
+        from pilake.project.running import run_task
 
         require_masters_version(self._workspace)
-        with with_stacks(self._run(context), self._step) as run:
-            report = run_step(run, self._step)
+        allow_deletes = (context["dag_run"].conf or {}).get("allow_deletes") is True
+        report = run_task(
+            self._workspace, self._plan, self._step, run_name(context), provider_submit, allow_deletes=allow_deletes
+        )
         self.log.info("%s", report)
         return {"read": report.read, "written": report.written, "rejected": report.rejected, "rescued": report.rescued}
-
-    def _run(self, context: Context) -> "Run":
-        from pilake.airflow.spark import provider_submit
-        from pilake.runner.context import Run
-
-        conf = context["dag_run"].conf or {}
-        run = Run(
-            policy=ConsentPolicy(),
-            workspace=self._workspace,
-            plan=self._plan,
-            id=run_name(context),
-            allow_deletes=conf.get("allow_deletes") is True,
-        )
-        return replace(run, spark=replace(run.spark, submit=provider_submit))

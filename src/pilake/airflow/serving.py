@@ -23,7 +23,7 @@ class _ServingOperator(StoppableOperator):
 
 class PublishOperator(_ServingOperator):
     def _work(self, context: Context) -> None:
-        from pilake.serving.publish import publish_everywhere
+        from pilake.project.serving import publish_everywhere
 
         products = publish_everywhere(self._workspace, self._plan, self._name)
         self.log.info("Published in: %s", ", ".join(products) or "nothing, since no stack for it is up here")
@@ -31,9 +31,9 @@ class PublishOperator(_ServingOperator):
 
 class ReportOperator(_ServingOperator):
     def _work(self, context: Context) -> None:
-        from pilake.serving.mailing import send_report
+        from pilake.project.serving import mail_report
 
-        recipients = send_report(self._workspace, self._plan, self._name, run_name(context))
+        recipients = mail_report(self._workspace, self._plan, self._name, run_name(context))
         self.log.info("Sent to %d address(es)", len(recipients))
 
 
@@ -60,7 +60,7 @@ def report_dags(workspace: Workspace, plan: Plan, dag_file: str) -> dict[str, DA
                 start_date=datetime(2025, 1, 1, tzinfo=pendulum.timezone(pipeline.timezone)),
                 catchup=False,
                 max_active_runs=1,
-                tags={"pilake", "report"},
+                tags={"pilake", "report", *pipeline.tags},
             )
             dag.fileloc = dag_file
             options: dict[str, Any] = {"queue": pipeline.worker} if pipeline.worker else {}

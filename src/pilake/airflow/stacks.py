@@ -48,9 +48,9 @@ class StopStackOperator(_StackOperator):
     verb = "stop"
 
     def _work(self, context: Context) -> None:
-        from pilake.stacks.manager import Stacks
+        from pilake.project.stacks import open_stacks
 
-        Stacks(self._workspace).release(run_name(context), [self.stack])
+        open_stacks(self._workspace).release(run_name(context), [self.stack])
 
 
 @contextmanager
@@ -63,7 +63,7 @@ def using_stacks(context: Context, workspace: str | Path, *names: str) -> Iterat
 
 
 def _lease(context: Context, workspace: str | Path, names: Sequence[str]) -> AbstractContextManager[object]:
-    from pilake.runner.stack_hooks import open_stacks
+    from pilake.project.stacks import open_stacks
 
     return open_stacks(workspace_at(workspace)).using(names, run_name(context), context["ti"].task_id)
 

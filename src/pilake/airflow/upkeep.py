@@ -8,7 +8,6 @@ from airflow.sdk import DAG, Context
 from pilake.airflow.errors import StoppableOperator
 from pilake.airflow.guard import require_masters_version
 from pilake.airflow.workspaces import workspace_at
-from pilake.errors import ConfigError
 
 # A try needs every table to succeed, so the tries are spread over an hour, beyond any one outage.
 _RETRIES = {"retries": 7, "retry_delay": timedelta(seconds=30), "retry_exponential_backoff": 2.0}
@@ -34,15 +33,12 @@ def upkeep_dag(dag_file: str | Path, *, schedule: str | None = "17 6 * * *") -> 
 
 class _MaintainOperator(StoppableOperator):
     def _work(self, context: Context) -> dict[str, int]:
-        from pilake.upkeep.maintain import SAFE_RETENTION, maintain, retention_of
+        from pilake.project.upkeep import maintain_unattended
 
         workspace = workspace_at(self.dag.fileloc)
         require_masters_version(workspace)
-        retention = retention_of(workspace)
-        if retention < SAFE_RETENTION:
-            raise ConfigError("PILAKE_RETENTION is under a day, which running tasks may need.", "Raise it.")
         tables = []
-        for done in maintain(workspace, retention):
+        for done in maintain_unattended(workspace):
             self.log.info("%s", done)
             tables.append(done)
         if errors := [done.error for done in tables if done.error]:

@@ -1,118 +1,15 @@
-"""From a data file to a pipeline file."""
+"""Shows what `pilake add` found in a data file, and what it wrote."""
 
-import os
-import re
 import sys
-from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
-
-import yaml
-from pydantic import TypeAdapter, ValidationError
 
 from pilake.cli.output import print_table
-from pilake.cli.template import SCHEMA_FILE
-from pilake.errors import ConfigError, DataError
-from pilake.lake.names import column_names, plain_name
-from pilake.lake.scratch import scratch_folder
-from pilake.lake.summary import Report
-from pilake.lake.types import describe, storable
-from pilake.pipeline.base import Name
-from pilake.pipeline.plan import load_plan
-from pilake.pipeline.sources.file import FileSource
-from pilake.sources.base import SourceContext
-from pilake.sources.download import public_url
-from pilake.sources.file.formats import KEEP_RAW
-from pilake.sources.file.preview import Preview, preview
-from pilake.sources.locate import is_web, workspace_path
+from pilake.project.adding import Added
 from pilake.units import format_size
-from pilake.workspace import Workspace
 
 
-def add_pipeline(workspace: Workspace, path: str, name: str | None, given: dict[str, Any], *, force: bool) -> None:
-    block = {"source": "file", "path": _from_workspace(path, workspace), **given}
-    report = Report(name or "add")
-    with scratch_folder(workspace) as scratch:
-        context = SourceContext(workspace=workspace, name=report.table, scratch=scratch, report=report)
-        try:
-            seen = preview(_validated(block), context)
-        except DataError as error:
-            if error.hint != KEEP_RAW or "format" in given:
-                raise
-            report.warn(f"{error.message} It will be kept byte for byte.")
-            block["format"] = "raw"
-            seen = preview(_validated(block), context)
-    first = seen.files[0]
-    many = not is_web(path) and [file.name for file in seen.files] != [block["path"]]
-    name = _checked_name(name or _name_for(block["path"] if many else first.filename or first.name))
-    target = _free_file(workspace, name, force=force)
-    block.setdefault("mode", "incremental" if many else "overwrite")
-    if "sheet" in seen.found and not many and block["path"].lower().endswith(".xlsx"):
-        block.setdefault("sheet", seen.found["sheet"])
-    target.write_text(_pipeline_text(workspace, name, block), encoding="utf-8")
-    _show(seen)
-    if is_web(path) and public_url(path) != path.partition("#")[0]:
-        report.warn("The address seems to hold a secret, and is now in the pipeline file. Keep that out of git.")
-    for warning in report.warnings:
-        print(f"Warning: {warning}", file=sys.stderr)
-    print(f"\nWrote {target.relative_to(workspace.root).as_posix()}. Next:")
-    print(f'  pilake run {name}\n  pilake sql "SELECT * FROM bronze.{name} LIMIT 10"')
-
-
-def _from_workspace(path: str, workspace: Workspace) -> str:
-    """People type a path from where they are, and a pipeline's starts at the workspace."""
-    if "://" in path:
-        return path
-    start = Path.cwd() if Path.cwd().is_relative_to(workspace.root) or os.path.exists(path) else workspace.root
-    return workspace_path(str(start / os.path.expanduser(path)), workspace)
-
-
-def _validated(block: dict[str, Any]) -> FileSource:
-    try:
-        return FileSource(**block)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise ConfigError(f"--{first['loc'][0]} is wrong: {first['msg'].removeprefix('Value error, ')}.") from None
-
-
-def _name_for(path: str) -> str:
-    parts = [part for part in unquote(path).partition("?")[0].split("/") if not re.search(r"[*[]", part)]
-    stem = re.sub(r"(\.[A-Za-z]\w{0,7}){1,2}$", "", next(filter(None, reversed(parts)), ""))
-    name = plain_name(stem)[:60].strip("_") or "data"
-    return name if name[0].isalpha() and not name.endswith("_rejects") else f"data_{name.removesuffix('_rejects')}"
-
-
-def _checked_name(name: str) -> str:
-    try:
-        return TypeAdapter(Name).validate_python(name)
-    except ValidationError as error:
-        raise ConfigError(f"--name is wrong: {error.errors()[0]['msg'].removeprefix('Value error, ')}.") from None
-
-
-def _free_file(workspace: Workspace, name: str, *, force: bool) -> Path:
-    existing = [path for suffix in ("yml", "yaml") if (path := workspace.pipelines_dir / f"{name}.{suffix}").exists()]
-    if existing and not force:
-        raise ConfigError(
-            f"dags/pipelines/{existing[0].name} exists.", "Choose another name with --name, or replace it with --force."
-        )
-    owner = load_plan(workspace).steps.get(f"bronze.{name}")
-    if owner and owner.pipeline != name:
-        raise ConfigError(f"bronze.{name} belongs to the pipeline {owner.pipeline}.", "Choose another with --name.")
-    return existing[0] if existing else workspace.pipelines_dir / f"{name}.yml"
-
-
-def _pipeline_text(workspace: Workspace, name: str, block: dict[str, Any]) -> str:
-    """What was detected is not written down, so that a later file may be saved in another way."""
-    schema = f"# yaml-language-server: $schema={Path(SCHEMA_FILE).name}\n"
-    return (
-        (schema if (workspace.root / SCHEMA_FILE).exists() else "")
-        + '# schedule: "0 6 * * *"\n\n'
-        + yaml.safe_dump({"bronze": {name: block}}, sort_keys=False, allow_unicode=True, width=10_000)
-    )
-
-
-def _show(seen: Preview) -> None:
-    files = seen.files
+def print_added(added: Added) -> None:
+    seen, files = added.preview, added.preview.files
     size = sum(file.size for file in files)
     facts = [("files", files[0].name if len(files) == 1 else f"{len(files):,}, from {files[0].name}")]
     facts += [("size", format_size(size))] if size else []
@@ -120,15 +17,14 @@ def _show(seen: Preview) -> None:
     if seen.rejects:
         facts.append(("unreadable", f"{len(seen.rejects):,} of the first lines, from line {seen.rejects[0].line}"))
     print_table(("detected", ""), facts)
-    if seen.rows is not None:
+    if added.columns:
         print()
-        examples = [
-            ", ".join(_example(value) for value in column.drop_null()[:3].to_pylist()) for column in seen.rows.columns
-        ]
-        kinds = [describe(storable(column.type)) for column in seen.rows.columns]
-        originals = seen.rows.column_names
-        rows = zip(column_names(originals), originals, kinds, examples, strict=True)
+        rows = [(c.name, c.original, c.type, ", ".join(map(_example, c.examples))) for c in added.columns]
         print_table(("column", "in the file", "type", "first values"), rows)
+    for warning in added.warnings:
+        print(f"Warning: {warning}", file=sys.stderr)
+    print(f"\nWrote {added.file.as_posix()}. Next:")
+    print(f'  pilake run {added.name}\n  pilake sql "SELECT * FROM bronze.{added.name} LIMIT 10"')
 
 
 def _example(value: Any) -> str:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from pilake.lake.summary import Report
+from pilake.project import Report
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -5,9 +5,8 @@ import shutil
 from pathlib import Path
 
 import pilake
-from pilake.pipeline.model import json_schema
+from pilake.pipeline.model import SCHEMA_FILE, json_schema
 
-SCHEMA_FILE = "dags/pipelines/pipeline.schema.json"
 _ALWAYS = (
     "dags/pilake_dags.py",
     "dags/pilake_errors.py",

@@ -1,16 +1,13 @@
 """Refuses a write that would fill the lake's disk. On a master, Airflow's database would stop with it."""
 
 import os
-import shutil
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from pilake.cluster.client import MasterClient
-from pilake.cluster.settings import MasterSettings, is_master
-from pilake.errors import PilakeError, TransientError
+from pilake.errors import TransientError
 from pilake.lake.layout import BLOBS
 from pilake.lake.store import BucketStore, FolderStore, Store
 from pilake.lake.summary import Report
@@ -21,14 +18,17 @@ RESERVE = "512m"
 
 
 class NoSpaceError(TransientError):
-    """The lake's disk has no room above its reserve."""
+    """The lake's disk has no free space beyond its reserve."""
 
 
-class Room:
-    """The lake's free disk, as one step uses it up."""
+class DiskGuard:
+    """Keeps a reserve free on the lake's disk while one piece of work, which `what` names, writes to it.
 
-    def __init__(self, workspace: Workspace, what: str) -> None:
-        self._workspace, self._what = workspace, what
+    `free_bytes` gives the disk's free space, or None where that cannot be known.
+    """
+
+    def __init__(self, workspace: Workspace, what: str, free_bytes: Callable[[Workspace], int | None]) -> None:
+        self._workspace, self._what, self._free_bytes = workspace, what, free_bytes
         self._reserve = size_setting(workspace, "PILAKE_DISK_RESERVE", RESERVE)
         self._mutex = threading.Lock()
         self._stored = 0
@@ -37,16 +37,16 @@ class Room:
         self._done_at_last_file: float = 0
 
     def store(self) -> Store:
-        """The lake's store, which asks for room before it takes a data file."""
+        """The lake's store, which checks the free space before it takes a data file."""
         url = self._workspace.lake_url
-        store = _Bucket(url, self._workspace.s3()) if url.startswith("s3://") else _Folder(url)
-        store.room = self
+        store = _GuardedBucket(url, self._workspace.s3()) if url.startswith("s3://") else _GuardedFolder(url)
+        store.guard = self
         return store
 
     @contextmanager
     def watching(self, report: Report) -> Iterator[None]:
         """Raise at once if the disk is full already, and follow the step's progress."""
-        self.claim()
+        self.require_space()
         shown = report.on_progress
 
         def progress(done: float, total: float | None) -> None:
@@ -60,12 +60,12 @@ class Room:
         finally:
             report.on_progress = shown
 
-    def claim(self, size: int = 0) -> None:
-        """Raise unless there is room for a file, and for the rest of the source at the rate so far."""
+    def require_space(self, size: int = 0) -> None:
+        """Raise unless there is space for a file, and for the rest of the source at the rate so far."""
         with self._mutex:
             self._stored += size
-            needed = size + self._rest(size)
-        free = free_bytes(self._workspace) if self._reserve else None
+            needed = size + self._estimated_rest(size)
+        free = self._free_bytes(self._workspace) if self._reserve else None
         if free is not None and free - needed < self._reserve:
             need = f" It needs about {format_size(needed)} more." if needed >= 1 << 20 else ""
             raise NoSpaceError(
@@ -74,7 +74,8 @@ class Room:
                 "Run `pilake maintain`, set `keep` on bronze tables, or free some space.",
             )
 
-    def _rest(self, size: int) -> int:
+    def _estimated_rest(self, size: int) -> int:
+        """The bytes that the unread part of the source will take, given the size of the newest file."""
         earlier, self._done_at_last_file = self._done_at_last_file, self._done
         if not (self._total and 0 < earlier < self._done):
             return 0
@@ -83,39 +84,22 @@ class Room:
         return int(rate * max(0, self._total - self._done))
 
 
-def free_bytes(workspace: Workspace) -> int | None:
-    """None for an S3 server other than the master's, since S3 has no way to ask."""
-    if not workspace.lake_url.startswith("s3://"):
-        return _free_at(Path(workspace.lake_url))
-    if is_master(workspace.root):
-        master = MasterSettings(workspace.root)
-        return _free_at(master.data / "minio") if master.has_minio else None
-    if os.environ.get("PILAKE_LAKE_ON_MASTER"):
-        with suppress(PilakeError):  # a load goes on while the master's Airflow restarts
-            return int(MasterClient(os.environ, timeout=5).ask("/status")["free"])
-    return None
+class _GuardedWrites:
+    """A mixin that checks free disk before each data file is written. List it before the store class."""
 
-
-def _free_at(folder: Path) -> int:
-    return shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
-
-
-class _Asking:
-    """Goes before a store among a class's bases."""
-
-    room: Room
+    guard: DiskGuard
 
     def put(self, key: str, data: bytes | IO[bytes]) -> None:
         if f"/{BLOBS}/" in key:
-            self.room.claim(len(data) if isinstance(data, bytes) else os.fstat(data.fileno()).st_size)
+            self.guard.require_space(len(data) if isinstance(data, bytes) else os.fstat(data.fileno()).st_size)
         super().put(key, data)  # type: ignore[misc]
 
     def move_in(self, key: str, file: Path) -> None:
-        self.room.claim(file.stat().st_size)
+        self.guard.require_space(file.stat().st_size)
         super().move_in(key, file)  # type: ignore[misc]
 
 
-class _Folder(_Asking, FolderStore): ...
+class _GuardedFolder(_GuardedWrites, FolderStore): ...
 
 
-class _Bucket(_Asking, BucketStore): ...
+class _GuardedBucket(_GuardedWrites, BucketStore): ...

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from pathlib import Path
@@ -81,9 +81,9 @@ class Session:
             self.run(f"CREATE SCHEMA IF NOT EXISTS {identifier(schema)}")
         self.run(f"CREATE OR REPLACE {'' if schema else 'TEMP '}VIEW {qualified(name)} AS {sql}")
 
-    def stream(self, sql: str) -> pa.RecordBatchReader:
+    def stream(self, sql: str, parameters: Mapping[str, object] | None = None) -> pa.RecordBatchReader:
         """A query's rows. The next query ends the stream."""
-        result = self._interruptibly(lambda: self.connection.sql(sql))
+        result = self._interruptibly(lambda: self.connection.sql(sql, params=parameters or None))
         if result is None:
             return pa.table({}).to_reader()
         reader = self._interruptibly(lambda: result.to_arrow_reader(BATCH_ROWS))

@@ -4,9 +4,10 @@ import errno
 import time
 from contextlib import suppress
 
+from pilake.cluster.disk import free_bytes
 from pilake.errors import ConflictError, PilakeError, TransientError
 from pilake.lake.catalog import Lake
-from pilake.lake.disk_guard import Room
+from pilake.lake.disk_guard import DiskGuard
 from pilake.lake.recovery_marker import require_whole
 from pilake.lake.scratch import scratch_folder
 from pilake.lake.summaries import run_facts, table_facts, update_summary
@@ -16,21 +17,19 @@ from pilake.lake.writing import writing
 from pilake.pipeline.base import BronzeSpec
 from pilake.pipeline.steps import Step, stored_name
 from pilake.runner.context import Run
-from pilake.serving.access import withdraw
 
 CONFLICT_ATTEMPTS = 5
 
 
 def run_step(run: Run, step: Step, report: Report | None = None) -> Report:
     report = report or Report(step.table)
-    room = Room(run.workspace, f"Writing {step.table}")
-    lake = Lake(run.workspace, room.store())
+    disk = DiskGuard(run.workspace, f"Writing {step.table}", free_bytes)
+    lake = Lake(run.workspace, disk.store())
     require_whole(lake.store)
     start = time.monotonic()
     error = None
     try:
-        withdraw(run.workspace, run.plan, step)
-        with room.watching(report):
+        with disk.watching(report):
             _attempts(run, step, lake, report)
     except BaseException as failure:
         error = str(failure) if isinstance(failure, PilakeError) else type(failure).__name__

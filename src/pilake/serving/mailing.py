@@ -9,8 +9,9 @@ from pilake.notices import send_mail
 from pilake.pipeline.model import Pipeline
 from pilake.pipeline.plan import Plan
 from pilake.pipeline.problems import suggestion
+from pilake.serving import ANALYTICS
 from pilake.serving.mail import compose
-from pilake.serving.publish import ANALYTICS, stack_login
+from pilake.serving.publish import publish_on_start, stack_login
 from pilake.serving.sections import Section, dashboard_sections, query_sections, superset_sections
 from pilake.serving.superset_api import Superset
 from pilake.workspace import Workspace
@@ -42,14 +43,14 @@ def _declaring(plan: Plan, block: str, name: str) -> Pipeline:
 
 
 def _from_superset(workspace: Workspace, dashboard: str, run: str, wait: bool) -> tuple[str, list[Section]]:
-    from pilake.runner.stacks import open_stacks
+    from pilake.stacks.manager import Stacks
 
-    stacks = open_stacks(workspace)
+    stacks = Stacks(workspace, publish_on_start)
     entered = False
     try:
         with stacks.using([ANALYTICS], run, "mail", wait=wait):
             entered = True
             return superset_sections(Superset(stack_login(stacks.machine, ANALYTICS)), dashboard)
     finally:
-        if entered:  # one that is waiting for room keeps its place in the queue
+        if entered:  # A report that still waits for memory keeps its place in the queue.
             stacks.release(run, [ANALYTICS])

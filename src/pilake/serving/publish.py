@@ -12,15 +12,15 @@ from pilake.lake.catalog import Lake
 from pilake.pipeline.plan import Plan, load_plan
 from pilake.pipeline.purposes import is_served
 from pilake.pipeline.served import served
+from pilake.serving import ANALYTICS, DREMIO, PRODUCT_STACKS
 from pilake.serving.access import revoke_tables
 from pilake.serving.overview import VIEWS
 from pilake.workspace import Workspace
 
 if TYPE_CHECKING:
     from pilake.serving.http import Login
+    from pilake.stacks.definition import Stack
     from pilake.stacks.machine import Machine
-
-ANALYTICS, DREMIO = "analytics", "dremio"
 
 
 def publish(workspace: Workspace, plan: Plan, pipeline: str | None = None) -> list[str]:
@@ -59,17 +59,6 @@ def publish(workspace: Workspace, plan: Plan, pipeline: str | None = None) -> li
     return list(jobs)
 
 
-def publish_everywhere(workspace: Workspace, plan: Plan, pipeline: str) -> list[str]:
-    """After a task on any worker: the stacks may be up on another."""
-    from pilake.runner.stacks import open_stacks
-
-    try:
-        return publish(workspace, plan, pipeline)
-    finally:
-        if workspace.setting("PILAKE_WORKER"):
-            open_stacks(workspace).ask_others_to_publish([ANALYTICS, DREMIO])
-
-
 def publish_after_run(workspace: Workspace, plan: Plan, pipeline: str | None = None) -> None:
     """The tables are written by now, so a failure here is only a warning."""
     try:
@@ -78,7 +67,7 @@ def publish_after_run(workspace: Workspace, plan: Plan, pipeline: str | None = N
         print(f"Warning: {error}\nThe tables are not affected. `pilake publish` tries again.", file=sys.stderr)
 
 
-def after_start(machine: "Machine") -> None:
+def publish_on_start(machine: "Machine", _: "Stack") -> None:
     """A stack catches up with what was written while it was down. It stays up even if that fails."""
     publish_after_run(machine.workspace, load_plan(machine.workspace))
 
@@ -112,11 +101,11 @@ def _running(workspace: Workspace) -> "tuple[Machine | None, set[str]]":
     from pilake.stacks.machine import Machine
 
     machine = Machine(workspace)
-    return machine, {name for name in (ANALYTICS, DREMIO) if stack_file(workspace, name) and machine.is_up(name)}
+    return machine, {name for name in PRODUCT_STACKS if stack_file(workspace, name) and machine.is_up(name)}
 
 
 def _leave_views(lake: Lake, plan: Plan) -> None:
-    """For the Lake page."""
+    """Store which views there are and what they read, for the Lake page."""
     views = {name: {"reads": view.reads, "pipeline": view.pipeline} for name, view in served(plan).views.items()}
     content, earlier = json.dumps(views).encode(), lake.store.get(VIEWS)
     if content != (earlier or b"{}"):

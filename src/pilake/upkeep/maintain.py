@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
+from pilake.cluster.disk import free_bytes
 from pilake.errors import ConfigError, PilakeError
 from pilake.lake.catalog import Lake, is_table_name
 from pilake.lake.compaction import compact, small_files
-from pilake.lake.disk_guard import NoSpaceError, Room
+from pilake.lake.disk_guard import DiskGuard, NoSpaceError
 from pilake.lake.layout import LAYER_FOLDERS, UPLOADS, WORK
 from pilake.lake.management import family
 from pilake.lake.multipart import abort_uploads
@@ -63,7 +64,7 @@ def maintain(
     workspace: Workspace, retention: timedelta, *, tables: Sequence[str] = (), dry_run: bool = False
 ) -> Iterator[Upkeep]:
     """Yields each table's figures. One that fails does not hold up the others."""
-    lake = Lake(workspace, Room(workspace, "Rewriting files").store())
+    lake = Lake(workspace, DiskGuard(workspace, "Rewriting files", free_bytes).store())
     require_whole(lake.store)
     plan = load_plan(workspace)
     named = [lake.require(table) for table in tables]
@@ -106,7 +107,7 @@ class _Table:
         before = {member.name: member.version for member in self._members()}
         try:
             self._rewrite()
-        except NoSpaceError as error:  # pruning is what makes room
+        except NoSpaceError as error:  # Pruning must still run, since it is what frees space.
             self._done.warnings.append(error.message)
         outputs = self._step.outputs if self._step else ()
         pruned = prune(self._writer, self._retention, sides=outputs, dry_run=self._dry_run)

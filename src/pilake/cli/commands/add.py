@@ -24,7 +24,8 @@ def add(
     force: Annotated[bool, typer.Option("--force", help="Replace the pipeline file if it exists.")] = False,
 ) -> None:
     """Show what a data file holds, and write a pipeline that loads it."""
-    from pilake.cli.adding import add_pipeline
+    from pilake.cli.adding import print_added
+    from pilake.project.adding import add_pipeline
     from pilake.workspace import Workspace
 
     settings = {
@@ -40,4 +41,4 @@ def add(
         "records": records,
     }
     given = {key: value for key, value in settings.items() if value is not None}
-    add_pipeline(Workspace.find(), path, name, given, force=force)
+    print_added(add_pipeline(Workspace.find(), path, name, given, force=force))

@@ -2,84 +2,65 @@
 
 import json
 import re
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from pilake.cli.output import print_table, require_yes
-from pilake.errors import ConfigError
 from pilake.units import format_size
 from pilake.workspace import Workspace
-
-if TYPE_CHECKING:
-    from pilake.lake.catalog import Lake
 
 app = typer.Typer()
 Yes = Annotated[bool, typer.Option("--yes", help="Do it.")]
 
 
-def _lake() -> "Lake":
-    from pilake.lake.catalog import Lake
-
-    return Lake(Workspace.find())
-
-
 @app.command()
 def tables() -> None:
     """List the lake's tables. A bronze table's rows are those of all its loads."""
-    from pilake.lake.management import versions
+    from pilake.project.tables import list_tables
 
-    lake = _lake()
-    rows = []
-    for snapshot in filter(None, (lake.snapshot(name) for name in lake.names() if "__" not in name)):
-        if snapshot.rows or not snapshot.name.endswith("_rejects"):
-            changed = f"{versions(lake, snapshot, 1)[0].time:%Y-%m-%d %H:%M}"
-            rows.append((snapshot.name, f"{snapshot.rows:,}", format_size(snapshot.size), snapshot.version, changed))
+    workspace = Workspace.find()
+    rows = [
+        (table.name, f"{table.rows:,}", format_size(table.size), table.version, f"{table.changed:%Y-%m-%d %H:%M}")
+        for table in list_tables(workspace)
+    ]
     if rows:
         print_table(("table", "rows", "size", "version", "changed (UTC)"), rows, right=("rows", "size", "version"))
     else:
-        print(f"The lake at {lake.store.url} has no tables yet.")
+        print(f"The lake at {workspace.lake_url} has no tables yet.")
 
 
 @app.command()
 def history(table: str) -> None:
     """List a table's versions, newest first."""
-    from pilake.lake.management import versions
+    from pilake.project.tables import list_versions
 
-    lake = _lake()
-    rows = [
-        (v.number, f"{v.time:%Y-%m-%d %H:%M:%S}", v.operation, v.load_id, v.run)
-        for v in versions(lake, lake.require(table))
-    ]
+    versions = list_versions(Workspace.find(), table)
+    rows = [(v.number, f"{v.time:%Y-%m-%d %H:%M:%S}", v.operation, v.load_id, v.run) for v in versions]
     print_table(("version", "time (UTC)", "operation", "load", "run"), rows, right=("version", "load"))
 
 
 @app.command()
 def restore(table: str, version: Annotated[int, typer.Option(help="From `pilake history`.")]) -> None:
     """Bring back a version's rows and progress, as a new version."""
-    from pilake.lake.management import restore_table
+    from pilake.project.tables import restore_version
 
-    restored = restore_table(_lake(), table, version)
-    if restored.version == version:
+    newest, rows = restore_version(Workspace.find(), table, version)
+    if newest == version:
         print(f"{table} is at version {version} already.")
     else:
-        print(f"{table} holds the {restored.rows:,} row(s) of version {version} again, as version {restored.version}.")
+        print(f"{table} holds the {rows:,} row(s) of version {version} again, as version {newest}.")
 
 
 @app.command()
 def drop(table: str, yes: Yes = False) -> None:
     """Remove a table with all its versions and its progress."""
-    from pilake.lake.management import drop_table, family, refuse_side_table
+    from pilake.project.tables import drop_table, dropped_with
 
-    lake = _lake()
-    members = family(lake, table)
-    if not members:
-        lake.require(table)
-    if members[0].name == table:
-        refuse_side_table(members[0])
-    listed = ", ".join(f"{member.name} ({member.rows:,} rows)" for member in members)
+    workspace = Workspace.find()
+    listed = ", ".join(f"{name} ({rows:,} rows)" for name, rows in dropped_with(workspace, table).items())
     require_yes(yes, f"This would remove {listed}, with every earlier version. It cannot be undone.")
-    drop_table(lake, table)
+    drop_table(workspace, table)
     print(f"Removed {listed}.")
 
 
@@ -90,22 +71,17 @@ def state(
     yes: Yes = False,
 ) -> None:
     """Show how far a table has read its source or inputs."""
-    from pilake.lake.management import main_table, reset_state
+    from pilake.project.tables import progress, require_resettable, reset_progress
 
-    lake = _lake()
-    stored = main_table(lake, table).state
+    workspace = Workspace.find()
     if not reset:
-        progress = (
-            stored.source if table.startswith("bronze.") else {name: seen["load"] for name, seen in stored.seen.items()}
-        )
-        text = json.dumps({"load_id": stored.load_id, "state": progress}, indent=2, ensure_ascii=False)
-        print(re.sub(r'"([\w+/=-]{60})[\w+/=-]{200,}"', r'"\1..."', text))  # a source may remember megabytes of digests
+        text = json.dumps(progress(workspace, table), indent=2, ensure_ascii=False)
+        print(re.sub(r'"([\w+/=-]{60})[\w+/=-]{200,}"', r'"\1..."', text))  # A source may store megabytes of digests.
         return
-    if not table.startswith("bronze."):
-        raise ConfigError("Only a bronze table's state can be reset.", f"Use `pilake rebuild {table}`.")
+    require_resettable(workspace, table)
     all_loads = table.replace("bronze", "bronze_all", 1)
     require_yes(
         yes, f"The next run would read the whole source and replace what {table} shows. {all_loads} keeps every load."
     )
-    reset_state(lake, table)
+    reset_progress(workspace, table)
     print(f"The state of {table} is reset.")

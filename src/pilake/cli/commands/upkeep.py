@@ -29,7 +29,7 @@ def maintain(
     yes: Annotated[bool, typer.Option("--yes", help="Accept a retention of under a day.")] = False,
 ) -> None:
     """Trim, compact and prune the lake's tables. It is safe while pipelines run."""
-    from pilake.upkeep import maintain as upkeep
+    from pilake.project import upkeep
 
     workspace = Workspace.find()
     kept = upkeep.retention_of(workspace, retention)
@@ -64,7 +64,7 @@ def backup(
     verify: Annotated[bool, typer.Option("--verify", help="Read all of DIR, and copy damaged files again.")] = False,
 ) -> None:
     """Copy the lake, Airflow's database, code and settings to DIR. Only what has changed is copied."""
-    from pilake.upkeep.backup import SECRETS, back_up
+    from pilake.project.backups import SECRETS, back_up
 
     workspace = Workspace.find()
     done = back_up(workspace, folder, passphrase=_read(passphrase_file), verify=verify)
@@ -91,8 +91,7 @@ def recover(
     yes: Annotated[bool, typer.Option("--yes", help="Replace the tables that the lake has.")] = False,
 ) -> None:
     """Bring back the backup in DIR. For a master's backup, this also starts the master."""
-    from pilake.upkeep.backup import SECRETS
-    from pilake.upkeep.recover import Recovery
+    from pilake.project.backups import SECRETS, Recovery
 
     recovery = Recovery(Workspace.find().root, folder, typer.echo)
     passphrase = _read(passphrase_file)

@@ -5,7 +5,6 @@ from pathlib import Path
 import typer
 
 from pilake.cli.output import print_table, require_yes
-from pilake.errors import ConfigError
 from pilake.units import format_size
 from pilake.workspace import Workspace
 
@@ -20,25 +19,18 @@ def upload(
     yes: bool = typer.Option(False, "--yes", help="Really remove."),
 ) -> None:
     """Copy data files to the lake, where every worker finds them under the same `path:`."""
-    from pilake.cluster import uploads
-    from pilake.lake.store import open_store
+    from pilake.project import uploads
 
     workspace = Workspace.find()
-    store = open_store(workspace)
     if not paths:
-        sizes = uploads.stored(store)
+        sizes = uploads.sizes(workspace)
         print_table(("path", "size"), [(name, format_size(size)) for name, size in sizes.items()], right=["size"])
     elif remove:
-        names = [name for path in paths for name in uploads.stored(store, uploads.checked_name(path.as_posix()))]
-        if not names:
-            raise ConfigError("No upload has that path.", "`pilake upload` lists them.")
+        names = uploads.below(workspace, paths)
         require_yes(yes, f"This would remove {len(names)} uploaded files, starting with {names[0]}.")
-        uploads.remove(store, names)
+        uploads.remove(workspace, names)
         typer.echo(f"Files removed: {len(names)}. Rows that were loaded from them stay.")
     else:
-        files = uploads.find(workspace, paths, to)
-        for name, file in files.items():
-            uploads.send(store, name, file)
-        total = format_size(sum(file.stat().st_size for file in files.values()))
-        first = next(iter(files))
-        typer.echo(f"Uploaded {first}{f' and {len(files) - 1} more' * (len(files) > 1)} ({total}).")
+        sent = uploads.upload(workspace, paths, to)
+        others = f" and {len(sent) - 1} more" if len(sent) > 1 else ""
+        typer.echo(f"Uploaded {next(iter(sent))}{others} ({format_size(sum(sent.values()))}).")

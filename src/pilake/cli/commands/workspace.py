@@ -37,19 +37,15 @@ def init(
 @app.command()
 def check() -> None:
     """Validate every pipeline without moving data."""
-    from pilake.pipeline.plan import load_plan
-    from pilake.privacy.undeclared import warn_of_cpfs
-    from pilake.runner.stacks import stack_mistakes
+    from pilake.project.checking import check_workspace
 
-    workspace = Workspace.find()
-    plan, in_stacks = load_plan(workspace), stack_mistakes(workspace)
-    warn_of_cpfs(plan, workspace)
-    for problem in (*plan.problems, *in_stacks):
+    found = check_workspace(Workspace.find())
+    for problem in (*found.warnings, *found.mistakes):
         print(problem)
-    if mistakes := len(in_stacks) + sum(not problem.warning for problem in plan.problems):
-        print(f"{mistakes} mistake(s).")
+    if found.mistakes:
+        print(f"{len(found.mistakes)} mistake(s).")
         raise typer.Exit(2)
-    print(f"{len(plan.files)} pipeline(s) and {len(plan.steps)} table(s): no mistakes.")
+    print(f"{found.pipelines} pipeline(s) and {found.tables} table(s): no mistakes.")
 
 
 @app.command()
@@ -63,7 +59,7 @@ def schema() -> None:
 @spark.command()
 def install() -> None:
     """Fetch the Delta and S3 jars that match the installed Spark (about 700 MB)."""
-    from pilake.engines.spark import jars
+    from pilake.project.spark import install_jars
 
-    folder = Workspace.find().spark_jars_dir
-    print(f"{len(jars.install(folder))} jars are in {folder}.")
+    workspace = Workspace.find()
+    print(f"{install_jars(workspace)} jars are in {workspace.spark_jars_dir}.")

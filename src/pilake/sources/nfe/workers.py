@@ -18,7 +18,6 @@ from typing import TypeVar
 from pilake.errors import TransientError
 from pilake.sources.nfe.feed import Document
 from pilake.sources.nfe.parser import Parsed, Parser
-from pilake.startup import keep_pandas_out
 
 Note = TypeVar("Note")
 QUEUED = 3  # batches for each worker, so that none idles while the parent writes a row group
@@ -99,7 +98,6 @@ class _Worker:
 
 
 def serve() -> None:
-    keep_pandas_out()
     scratch = Path(sys.argv[1])
     with suppress(BrokenPipeError, FileNotFoundError):  # the parent is gone, and its scratch folder may be too
         parser = pickle.loads((scratch / "parser").read_bytes())

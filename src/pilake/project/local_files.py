@@ -24,7 +24,7 @@ def attach_files(session: Session, sql: str) -> str:
     try:
         statements = sqlglot.parse(sql, read="duckdb")
     except (SqlglotError, RecursionError):
-        return sql  # DuckDB explains it better
+        return sql  # DuckDB explains the mistake better.
     tables = [table for statement in statements if statement for table in statement.find_all(exp.Table)]
     named = [table for table in tables if not table.db and isinstance(table.this, exp.Identifier)]
     loaded: dict[str, str] = {}
