@@ -41,7 +41,7 @@ base_log_folder = /var/lib/pilake/logs
 STOCK_SCHEDULER = """
 import sys
 from airflow.__main__ import main
-from pilake.airflow import watch
+from pilake.airflow.master import watch
 watch.start()
 sys.argv = ["airflow", "scheduler", "--skip-serve-logs"]
 main()
@@ -51,7 +51,7 @@ STOCK_PROCESSOR = """
 import sys
 from airflow.__main__ import main
 from airflow.cli.commands import dag_processor_command
-from pilake.airflow.processor import DeploymentProcessor
+from pilake.airflow.master.processor import DeploymentProcessor
 dag_processor_command.DagFileProcessorManager = DeploymentProcessor
 sys.argv = ["airflow", "dag-processor"]
 main()

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pilake
-from pilake.airflow.guard import require_masters_version
+from pilake.airflow.version_check import require_masters_version
 from pilake.cluster import code, invitations, logs
 from pilake.cluster.client import MasterClient, fetch
 from pilake.cluster.roster import Roster
@@ -74,7 +74,7 @@ def test_a_worker_with_another_version_is_named_before_it_writes(gateway, projec
         monkeypatch.setenv(name, value)
     workspace = Workspace(project.root)
     require_masters_version(workspace)
-    monkeypatch.setattr("pilake.airflow.guard.__version__", "0.0.1")
+    monkeypatch.setattr("pilake.airflow.version_check.__version__", "0.0.1")
     with pytest.raises(ConfigError, match=f"desk has Pilake 0.0.1, and the master has {pilake.__version__}"):
         require_masters_version(workspace)
 

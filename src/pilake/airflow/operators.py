@@ -7,7 +7,7 @@ from typing import Any
 from airflow.sdk import Asset, Context
 
 from pilake.airflow.errors import StoppableOperator, run_name
-from pilake.airflow.guard import require_masters_version
+from pilake.airflow.version_check import require_masters_version
 from pilake.airflow.workspaces import workspace_at
 from pilake.pipeline.plan import Plan, load_plan
 from pilake.pipeline.steps import stored_name

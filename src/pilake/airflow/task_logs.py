@@ -1,22 +1,5 @@
-"""Airflow's logging on a cluster. Workers send their logs to the master's disk, so it never asks a worker for one."""
+"""The path by which a workspace's docker/airflow.cfg names the logging configuration."""
 
-from copy import deepcopy
-from typing import Any
+from pilake.airflow.master.task_logs import LOGGING
 
-from airflow.config_templates.airflow_local_settings import DEFAULT_LOGGING_CONFIG
-
-LOGGING = deepcopy(DEFAULT_LOGGING_CONFIG)
-
-
-def _handler(**options: Any) -> Any:
-    from airflow.utils.log.file_task_handler import FileTaskHandler  # not while Airflow's settings are importing this
-
-    class ShippedLogs(FileTaskHandler):
-        def _read_from_logs_server(self, *_: Any, **__: Any) -> tuple[list[Any], list[Any]]:
-            return [], []
-
-    return ShippedLogs(**options)
-
-
-del LOGGING["handlers"]["task"]["class"]
-LOGGING["handlers"]["task"]["()"] = _handler
+__all__ = ["LOGGING"]

@@ -6,7 +6,7 @@ from pathlib import Path
 from airflow.sdk import DAG, Context
 
 from pilake.airflow.errors import StoppableOperator
-from pilake.airflow.guard import require_masters_version
+from pilake.airflow.version_check import require_masters_version
 from pilake.airflow.workspaces import workspace_at
 
 # A try needs every table to succeed, so the tries are spread over an hour, beyond any one outage.

@@ -17,8 +17,8 @@ from filelock import FileLock
 from pilake.errors import ConfigError, PilakeError
 from pilake.workspace import Workspace
 
-_MODULE = [sys.executable, "-m", "pilake.airflow.embedded"]
-_HOUSEKEEPING = [sys.executable, "-m", "pilake.airflow.housekeeping"]
+_MODULE = [sys.executable, "-m", "pilake.airflow.master.embedded"]
+_HOUSEKEEPING = [sys.executable, "-m", "pilake.airflow.master.housekeeping"]
 _PASSWORDS = "passwords.json"
 
 

@@ -30,7 +30,7 @@ def run(name: str, conf: str, outcome: str) -> None:
 
     dag = pipeline_dags(Path(settings.DAGS_FOLDER, "pilake_dags.py"))[name]
     for task in dag.tasks:
-        task.retries = 0  # a person is waiting
+        task.retries = 0  # A person is waiting at the terminal, so a failure is shown at once.
     dag_run = dag.test(run_conf=json.loads(conf))
     Path(outcome).write_text(json.dumps({task.task_id: task.state for task in dag_run.get_task_instances()}))
 

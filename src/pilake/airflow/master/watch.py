@@ -18,7 +18,7 @@ from airflow.models import TaskInstance
 from airflow.utils.session import create_session
 from sqlalchemy import select, update
 
-from pilake.airflow import housekeeping
+from pilake.airflow.master import housekeeping
 from pilake.cluster import logs
 from pilake.cluster.gateway import Gateway
 from pilake.cluster.roster import SILENCE
@@ -26,7 +26,7 @@ from pilake.cluster.waiting import Queued, Waiting
 from pilake.connections import Connection, parse_connection
 from pilake.workspace import Workspace
 
-EVERY = 10  # seconds
+INTERVAL_SECONDS = 10
 # Seconds that a queued task may be missing from Redis. A worker starts one within a few of taking it.
 LOST_AFTER = float(os.environ.get("PILAKE_LOST_AFTER", 120))
 log = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ def _watch(gateway: Gateway) -> None:
     workspace = Workspace(shared, connections=_connection)
     waiting, lost = Waiting(workspace), LostTasks(redis.from_url(conf.get("celery", "broker_url"), socket_timeout=30))
     tidy_at = time.monotonic() + 600
-    time.sleep(SILENCE / 2)  # workers that are on have not been heard yet
+    time.sleep(SILENCE / 2)  # Workers that are on need this long to report to a new gateway.
     while True:
         try:
             with create_session() as session:
@@ -65,9 +65,9 @@ def _watch(gateway: Gateway) -> None:
                 days = float(workspace.setting("PILAKE_LOG_DAYS", "30"))
                 logs.remove_older(shared / "logs", days)
                 housekeeping.clean_rows(days)
-        except Exception:  # such as a restart of the database
+        except Exception:  # The thread must outlive failures such as a restart of the database.
             log.exception("Could not look after the waiting tasks.")
-        time.sleep(EVERY)
+        time.sleep(INTERVAL_SECONDS)
 
 
 class LostTasks:

@@ -26,8 +26,8 @@ class DeploymentProcessor(DagFileProcessorManager):
         if version is None or version == self._reported:
             super().prepare_file_queue(known_files)
         elif self._processors:
-            return  # that parse may be of the old code
-        elif self._queued not in (None, version):  # at the start, Airflow has queued every file itself
+            return  # A parse that is still running may be of the old code, so it must end first.
+        elif self._queued not in (None, version):  # It is None at the start, when Airflow queues every file.
             self._queued = version
             self._add_files_to_queue(list(known_files[BUNDLE]), mode="back")
         else:

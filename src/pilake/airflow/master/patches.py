@@ -1,0 +1,96 @@
+"""The changes that the master makes to Airflow before it forks Airflow's parts. docs/airflow.md lists them.
+
+Those that only save memory depend most on Airflow's internals, so they are made only on versions that are tested.
+"""
+
+import importlib
+from functools import cached_property
+
+TESTED_VERSIONS = ("3.3",)
+SHARED_MODULES = (
+    "airflow.cli.commands.dag_processor_command",
+    "airflow.cli.commands.scheduler_command",
+    "airflow.api_fastapi.app",
+    "airflow.api_fastapi.auth.managers.simple.simple_auth_manager",
+    "airflow.dag_processing.collection",
+    "airflow.dag_processing.dagbag",
+    "airflow.providers.celery.executors.celery_executor",
+    "airflow.providers.celery.executors.celery_executor_utils",
+    "airflow.serialization.serialized_objects",
+    "pilake.airflow.bundle",
+    "pilake.airflow.dags",
+    "pilake.airflow.master.watch",
+)
+
+
+def apply() -> None:
+    from airflow import __version__ as version
+    from airflow.providers_manager import ProvidersManager
+
+    ProvidersManager().initialize_providers_configuration()
+    if ".".join(version.split(".")[:2]) not in TESTED_VERSIONS:
+        print(
+            f"Pilake's master is tested with Airflow {' and '.join(TESTED_VERSIONS)}, and this is {version}. "
+            "It starts without the patches that save memory, so it needs more than its usual limit. Raise the "
+            "airflow service's mem_limit and memswap_limit in docker-compose.master.override.yml, or put back "
+            "the constraints.txt that Pilake ships.",
+            flush=True,
+        )
+        _replace_dag_processor(save_memory=False)
+        return
+    _serve_one_api_version()
+    _replace_dag_processor(save_memory=True)
+    _load_shared_code()
+
+
+def _serve_one_api_version() -> None:
+    """Airflow builds every route of the tasks' API once for each past version. Workers have the master's version."""
+    from airflow.api_fastapi.execution_api import versions
+    from airflow.api_fastapi.execution_api.routes import execution_api_router as router
+    from cadwyn import HeadVersion, Version, VersionBundle
+    from cadwyn.route_generation import _DELETED_ROUTE_TAG
+
+    versions.bundle = VersionBundle(HeadVersion(), Version(versions.bundle.versions[0].value))
+    router.routes[:] = [route for route in router.routes if _DELETED_ROUTE_TAG not in getattr(route, "tags", ())]
+
+
+def _replace_dag_processor(*, save_memory: bool) -> None:
+    """Every version gets `DeploymentProcessor`, because `pilake master deploy` waits for its report."""
+    import httpx
+    from airflow.cli.commands import dag_processor_command
+    from airflow.sdk.api.client import Client
+
+    from pilake.airflow.master.processor import DeploymentProcessor
+
+    class LazyApiProcessor(DeploymentProcessor):
+        """Builds the processor's own copy of the tasks' API only when a DAG file asks it for something."""
+
+        @cached_property
+        def client(self) -> Client:
+            api = self._api_server
+
+            class LazyTransport(httpx.BaseTransport):
+                def handle_request(self, request: httpx.Request) -> httpx.Response:
+                    return api.transport.handle_request(request)
+
+            client = Client(base_url=None, token="", dry_run=True, transport=LazyTransport())
+            client.base_url = httpx.URL("http://in-process.invalid./")
+            return client
+
+    processor = LazyApiProcessor if save_memory else DeploymentProcessor
+    dag_processor_command.DagFileProcessorManager = processor  # type: ignore[misc]
+
+
+def _load_shared_code() -> None:
+    """Import and build what every part needs, so that the forks share one copy of it."""
+    from airflow import plugins_manager
+    from airflow.cli.cli_parser import get_parser
+    from airflow.models import import_all_models
+    from sqlalchemy.orm import configure_mappers
+
+    for name in SHARED_MODULES:
+        importlib.import_module(name)
+    import_all_models()
+    configure_mappers()
+    get_parser()
+    plugins_manager.get_plugin_info()
