@@ -189,6 +189,8 @@ _VARIANTS = {
         """,
 }
 VARIANTS = {name: HEAD + textwrap.dedent(code) for name, code in _VARIANTS.items()}
+# The script labels these rows itself, so nothing shows that `lote` is not the name.
+UNPROVEN = {"empty frame first, rows from elsewhere"}
 HELPER = """\
 import pandas, sqlite3
 

@@ -1,6 +1,7 @@
 """`pilake privacy run` on generated vaccination data. Each row's batch number and name are its own."""
 
 import re
+import shlex
 import shutil
 import sqlite3
 import subprocess
@@ -13,7 +14,8 @@ from pilake.errors import ConfigError
 from pilake.privacy.records import read_records
 from pilake.privacy.script.running import prepare
 from tests.privacy.people import PERSONAL, consent, cpf_of, dotted, masked, register
-from tests.privacy.scripts import HEAD, HELPER, READ, STOPPED, UNGUARDABLE, VARIANTS
+from tests.privacy.script_runner import outputs, script_runner
+from tests.privacy.scripts import HEAD, HELPER, READ, STOPPED, UNGUARDABLE, UNPROVEN, VARIANTS
 from tests.support.project import Project
 
 PEOPLE = range(300)
@@ -21,21 +23,6 @@ PEOPLE = range(300)
 CPFS = [cpf_of((number % 6 * 137 + 5) * 10**6 + 100_000 + number // 6) for number in PEOPLE]
 FULL, NO_NAME, REVOKED, OTHER_PURPOSE, NONE, MASKED = (set(PEOPLE[start::6]) for start in range(6))
 OPTIONS = ["--frame", "df", "--dataset", "vacinados", "--purpose", "study", "--subject", "cpf"]
-
-# The real command, in a fork for each script: starting Python and pandas thirty times would take a minute.
-_SERVER = """
-import os, sys, traceback
-import openpyxl, pandas, pilake.privacy.script.guard, pilake.privacy.script.running
-from pilake.cli import build_app, main
-build_app()
-for line in sys.stdin:
-    if not os.fork():
-        for number, name in ((1, "out/stdout.txt"), (2, "out/stderr.txt")):
-            os.dup2(os.open(name, os.O_WRONLY | os.O_CREAT), number)
-        sys.argv = ["pilake", *line.split()]
-        main()
-    print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
-"""
 
 
 @pytest.fixture(scope="module")
@@ -71,45 +58,29 @@ def site(tmp_path_factory):
 @pytest.fixture(scope="module")
 def guarded(site):
     """Runs a script. Gives the exit status, and every output as text."""
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-W", "ignore", "-c", _SERVER], cwd=site.root, **pipes) as server:
-
-        def run(code, *options):
-            shutil.rmtree(site.root / "out", ignore_errors=True)
-            (site.root / "out").mkdir()
-            script = site.write("etl.py", code)
-            print("privacy run etl.py", *OPTIONS, *options, file=server.stdin, flush=True)
-            status = int(server.stdout.readline())
-            assert script.read_text() == code
-            return status, outputs(site)
-
-        yield run
-
-
-def outputs(site):
-    readers = {".parquet": pd.read_parquet, ".xlsx": pd.read_excel}
-    paths = (site.root / "out").iterdir()
-    return {p.name: readers[p.suffix](p).to_csv() if p.suffix in readers else p.read_text() for p in paths}
+    with script_runner(site) as run:
+        yield lambda code, *options: run(code, *OPTIONS, *options)
 
 
 def numbers(prefix, text):
     return {int(number) for number in re.findall(rf"\b{prefix}(\d{{4}})\b", text)}
 
 
-def assert_exactly_the_consenting(written):
+def assert_exactly_the_consenting(written, with_batch=FULL | NO_NAME):
     for name, text in written.items():
         assert numbers("L", text) <= FULL | NO_NAME and numbers("Pessoa", text) <= FULL, name
     results = [text for name, text in written.items() if name.startswith("a.")]
     assert results
     for text in results:
-        assert (numbers("L", text), numbers("Pessoa", text)) == (FULL | NO_NAME, FULL)
+        assert (numbers("L", text), numbers("Pessoa", text)) == (with_batch, FULL)
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_nothing_without_consent_is_written_and_nobody_who_consents_is_lost(guarded, variant):
     status, written = guarded(VARIANTS[variant])
     assert status == 0, written["stderr.txt"]
-    assert_exactly_the_consenting(written)
+    assert_exactly_the_consenting(written, FULL if variant in UNPROVEN else FULL | NO_NAME)
+    assert ("Warning" in written["stderr.txt"]) == (variant in UNPROVEN)
     assert "300 row(s) read, 200 withheld (50 for a masked" in written["stderr.txt"]
 
 
@@ -156,3 +127,13 @@ def test_a_script_that_goes_round_the_gate_is_stopped_before_it_has_the_data(gua
     status, written = guarded(HEAD + code)
     assert (status, written["stdout.txt"]) == (2, "")
     assert "cannot be guarded" in written["stderr.txt"]
+
+
+def test_the_example_of_the_scripts_page(project, pytestconfig):
+    root = pytestconfig.rootpath
+    shutil.copytree(root / "examples/vaccines", project.root / "examples/vaccines")
+    shutil.copy(root / "dags/pipelines/vaccines.yml", project.root / "dags/pipelines")
+    page = (root / "docs/scripts.md").read_text()
+    commands, printed = (re.search(rf"```{language}\n(.*?)```", page, re.DOTALL)[1] for language in ("sh", "text"))
+    results = [project.cli(*shlex.split(line)[1:], check=True) for line in commands.splitlines()]
+    assert results[-1].stdout + results[-1].stderr == printed
