@@ -1,6 +1,5 @@
 """A script gets no value without consent, whatever label the value arrives under."""
 
-import itertools
 import json
 import random
 import re
@@ -9,6 +8,7 @@ import subprocess
 import sys
 
 import pandas as pd
+import psycopg
 import pytest
 
 from tests.privacy.people import ANA, BIA, CAIO, DUDA, consent, cpf_of, register
@@ -149,7 +149,7 @@ UNPROVEN = {
     "field names": 'df = pd.DataFrame(csv.DictReader(open("people.csv"), ["cpf", "dose", "fone", "nome"]))',
     "records made anew": 'rows = []\nfor r in json.load(open("people.json")):\n'
     '    rows.append(r | {"x": 1})\ndf = pd.DataFrame(rows)',
-    "arrow": 'import pyarrow.parquet as pq\n'
+    "arrow": "import pyarrow.parquet as pq\n"
     'df = pq.read_table("people.parquet").rename_columns(["cpf", "dose", "fone", "nome"]).to_pandas()',
 }
 
@@ -171,7 +171,7 @@ def test_the_warning_comes_once_and_says_how_to_give_the_proof(guarded):
 
 
 def test_a_forked_worker_s_warning_is_shown(guarded):
-    code = 'import multiprocessing\ndef load(path):\n    df = pd.read_csv(path)\n    return df\n'
+    code = "import multiprocessing\ndef load(path):\n    df = pd.read_csv(path)\n    return df\n"
     code += 'with multiprocessing.get_context("fork").Pool(2) as pool:\n    pool.map(load, ["changed.csv"] * 2)'
     assert guarded(code)[2].count("Warning") == 1
 
@@ -189,14 +189,65 @@ def test_another_person_s_identifier_cannot_stand_for_the_subject(guarded, code)
     assert "another column the label cpf" in said
 
 
+def test_a_name_under_an_alias_and_without_the_subject_stops_the_script(guarded):
+    status, printed, said = guarded(sql("SELECT nome AS paciente FROM families") + "\nshow(df)")
+    assert (status, printed) == (2, "")
+    assert "without a column called cpf" in said
+
+
+def test_a_label_with_a_full_stop_is_still_its_own_attribute(site, guarded):
+    site.write("dotted.csv", (site.root / "people.csv").read_text().replace("cpf,nome,fone", "CPF.,nome,Fone."))
+    printed = guarded('df = pd.read_csv("dotted.csv")\nshow(df)', "undeclared")[1]
+    assert values_in(printed) == values_of(COLUMNS, allowed=ALLOWED_IF_UNDECLARED)
+
+
 def test_a_cte_with_the_name_of_the_dataset_does_not_hide_it(guarded):
-    query = "WITH people AS (SELECT * FROM main.people) SELECT people.* FROM people, own"
+    query = "SELECT p.* FROM people p, (WITH people AS (SELECT * FROM own) SELECT * FROM people) q"
     code = 'own = sqlite3.connect(":memory:")\ndb.backup(own)\ndb = own\npd.DataFrame({"n": [1]}).to_sql("own", db)\n'
     assert values_in(guarded(code + sql(query) + "\nshow(df)")[1]) == values_of(COLUMNS)
 
 
 def test_a_script_that_reads_no_sql_does_not_import_sqlglot(guarded):
     assert guarded('df = pd.read_csv("people.csv")\nprint("sqlglot" in sys.modules)')[1] == "False\n"
+
+
+@pytest.fixture(scope="module")
+def database(site, postgres):
+    """A URL for the owner of the table, and one for a user who may read only some of its columns."""
+    with psycopg.connect(postgres.uri, autocommit=True) as connection:
+        connection.execute("CREATE SCHEMA relabelling")
+        connection.execute('CREATE TABLE relabelling."People" (cpf text, "Nome" text, fone text, dose text)')
+        with connection.cursor().copy('COPY relabelling."People" FROM STDIN (FORMAT csv, HEADER)') as copy:
+            copy.write((site.root / "people.csv").read_text())
+        connection.execute("CREATE USER relabeller PASSWORD 'relabeller'")
+        connection.execute("GRANT USAGE ON SCHEMA relabelling TO relabeller")
+        connection.execute('GRANT SELECT (cpf, "Nome", dose) ON relabelling."People" TO relabeller')
+        yield postgres.uri, postgres.uri.replace(f"{postgres.user}:{postgres.password}", "relabeller:relabeller")
+        connection.execute("DROP SCHEMA relabelling CASCADE; DROP USER relabeller")
+
+
+@pytest.mark.parametrize(
+    "connect",
+    ["psycopg.connect({!r})", "sqlalchemy.create_engine({!r}.replace('postgresql:', 'postgresql+psycopg:')).connect()"],
+    ids=["driver", "sqlalchemy"],
+)
+def test_queries_of_postgresql(guarded, database, connect):
+    owner, limited = database
+    table = 'relabelling."People" p WHERE cpf <> %(cpf)s'
+    readings = [
+        (owner, f'SELECT cpf, upper("Nome"), dose AS upper FROM {table}', True),
+        (owner, f"SELECT cpf, p::text AS a, to_json(p.*)::text AS b, dose FROM {table}", True),
+        (owner, 'SELECT cpf, dose, nome FROM relabelling."People" p(cpf, dose, fone, nome) WHERE cpf <> %(cpf)s', False),
+        (limited, f'SELECT cpf, "Nome" AS x, dose FROM {table}', False),
+    ]
+    code = "".join(
+        f"db = {connect.format(url)}\n{sql(query, ', params=dict(cpf=str(1))')}\nshow(df)\n" for url, query, _ in readings
+    )
+    status, printed, said = guarded("import psycopg, sqlalchemy\n" + code)
+    assert status == 0, said
+    for (_, query, is_proven), text in zip(readings, printed.splitlines(), strict=True):
+        assert values_of(["nome", "dose"], ["ana"]) <= values_in(text) <= values_of(COLUMNS), query
+        assert ("dose_bia" in text) == is_proven, query
 
 
 # This is what `--show` printed in the first release.
@@ -268,7 +319,8 @@ def random_reading(rng, number):
     )
 
 
-@pytest.mark.parametrize(("dataset", "seed"), itertools.product(["people", "undeclared"], range(2)))
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("dataset", ["people", "undeclared"])
 def test_no_way_of_reading_leaks_a_value_and_full_consent_loses_none(guarded, dataset, seed):
     rng = random.Random(f"{dataset} {seed}")
     readings = [random_reading(rng, number) for number in range(60)]

@@ -1,4 +1,7 @@
-"""Tells the dataset from a lookup table or settings, where there is no frame with the subject to go by."""
+"""Tells the dataset from a lookup table or a settings file, where there is no frame with the subject to go by.
+
+These are guesses from names and values. They can stop a script, but they never release a column.
+"""
 
 import os
 import re
@@ -15,7 +18,7 @@ _TEMPLATE_CELLS = 200
 
 
 def is_dataset(path: str, subjects: Sequence[str], *, workbooks: bool = True) -> bool:
-    """Whether a file has a subject column, or one of CPFs. For a workbook, whether any sheet has the former."""
+    """Whether a file has a subject column or a column of CPFs. In a workbook, a subject column in any sheet counts."""
     head = head_of(path) if os.path.isfile(path) else ""
     columns = columns_of(head)
     named = (cells for name, cells in columns.items() if plain_name(name) in subjects or mostly_cpfs(cells))
@@ -31,7 +34,7 @@ def has_subjects(path: str, subjects: Sequence[str]) -> bool:
 
 
 def stored_columns(path: str) -> list[str]:
-    """Those of a Parquet or Feather file, or of a folder of Parquet files. Anything else has none."""
+    """The columns of a Parquet or Feather file, or of a folder of Parquet files. Anything else has none."""
     head = head_of(path)
     if not (head.startswith(("PAR1", "ARROW1")) or (os.path.isdir(path) and any(Path(path).rglob("*.parquet")))):
         return []

@@ -13,17 +13,17 @@ import yaml
 
 from pilake.errors import ConfigError, PilakeError
 from pilake.lake.names import plain_name
-from pilake.privacy.script.instrument import GUARD, Script, shown
+from pilake.privacy.script.instrument import GUARD, Script, standalone_source
 from pilake.workspace import Workspace
 
 if TYPE_CHECKING:
-    from pilake.privacy.script.guard import Guard
+    from pilake.privacy.script.script_gate import ScriptGate
 
 
 def prepare(
     workspace: Workspace, path: Path, frame: str, dataset: str, purpose: str, subjects: list[str]
 ) -> tuple[Any, dict[str, Any]]:
-    """The instrumented script, and the guard's arguments."""
+    """Returns the instrumented script, and the arguments of its gate."""
     dataset = plain_name(dataset.lower().removeprefix("bronze."))
     declared = _declaration(workspace, dataset)
     subjects = [plain_name(name) for name in subjects] or declared.get("subject", [])
@@ -41,23 +41,26 @@ def prepare(
 
 
 def show(workspace: Workspace, tree: Any, arguments: dict[str, Any]) -> str:
-    return shown(tree, {"workspace": str(workspace.root), **arguments})
+    return standalone_source(tree, {"workspace": str(workspace.root), **arguments})
 
 
-def run_script(workspace: Workspace, path: Path, tree: Any, arguments: dict[str, Any], argv: list[str]) -> "Guard":
+def run_script(workspace: Workspace, path: Path, tree: Any, arguments: dict[str, Any], argv: list[str]) -> "ScriptGate":
     if importlib.util.find_spec("pandas") is None:
         raise ConfigError("pandas is not installed beside Pilake.", "Install pilake[pandas].")
-    gc.disable()  # imports leave no garbage, and searching them for it, now and at exit, costs as much as the gate
+    # Imports leave no garbage, and searching them for it, now and at exit, would cost as much as the gate does.
+    gc.disable()
     try:
         from pilake.lake.catalog import Lake
-        from pilake.privacy.script.guard import Guard, Stopped
+        from pilake.privacy.script.guard import Guard
+        from pilake.privacy.script.script_gate import ScriptGate, Stopped
     finally:
         gc.freeze()
         gc.enable()
-    atexit.unregister(gc.freeze)  # only the last collection closes a file that the script has left open
+    atexit.unregister(gc.freeze)  # Only the last collection closes a file that the script has left open.
 
     code = compile(tree, str(path), "exec", dont_inherit=True)
-    guard = Guard(Lake(workspace), **arguments)
+    gate = ScriptGate(Lake(workspace), **arguments)
+    guard = Guard(gate)
     module = types.ModuleType("__main__")
     vars(module).update({"__file__": str(path), GUARD: guard})
     sys.modules["__main__"], sys.argv, sys.path[0] = module, [str(path), *argv], str(path.resolve().parent)
@@ -75,23 +78,23 @@ def run_script(workspace: Workspace, path: Path, tree: Any, arguments: dict[str,
             traceback.print_exception(type(error), error, error.__traceback__ and error.__traceback__.tb_next)
     finally:
         guard.finish("failed" if failure else "done")
-    if guard.refusal:
+    if gate.refusal:
         raise ConfigError(
-            f"{path} cannot be guarded: {guard.refusal}. {failure or ''}".strip(),
+            f"{path} cannot be guarded: {gate.refusal}. {failure or ''}".strip(),
             "It was given none of that data. Read the dataset with pandas, subject included, or check --subject.",
         )
     if failure:
         raise PilakeError(f"{path} failed. {failure}")
-    if not guard.frames:
+    if not gate.frames:
         raise PilakeError(
             f"{path} read no frame with the column {' and '.join(arguments['subjects'])}, so nothing was guarded.",
             "Do not release its outputs before you have checked --subject and how the script reads its data.",
         )
-    return guard
+    return gate
 
 
 def _declaration(workspace: Workspace, dataset: str) -> dict[str, list[str]]:
-    """A dataset's `personal` block. Loading the whole plan would cost more than the gate does.
+    """Reads a dataset's `personal` block alone, since loading the whole plan would cost more than the gate does.
 
     If the block cannot be found or understood, every column is personal.
     """

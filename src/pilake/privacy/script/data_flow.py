@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 _MAX_STEPS = 6
 _CONTAINERS = re.compile(r"list|tuple|dict|io\.\w+")
-_GATHERS = re.compile(r"(\w+)\.(append|extend)")
-_HARMLESS = ("close", "seek", "name", "namelist", "append", "extend")
+_COLLECTS = re.compile(r"(\w+)\.(append|extend)")
+_HARMLESS_ATTRIBUTES = ("close", "seek", "name", "namelist", "append", "extend")
 
 
-class Flow:
+class DataFlow:
     def __init__(self, tree: ast.Module) -> None:
         self._tree = tree
         self.nodes = list(ast.walk(tree))
@@ -28,37 +28,55 @@ class Flow:
             node = parent
         return list(map(name_of, _targets(parent)))
 
-    def consumers(self, node: ast.AST, wanted: re.Pattern[str], steps: int = 0, part: bool = False) -> list[ast.Call]:
-        """The wanted calls that a value goes into. There are none if any of it goes elsewhere.
+    def values_given_to(self, variable: str) -> list[ast.expr | None]:
+        """Every expression that a variable, or an item of it, takes its value from. None is one that is not known."""
+        values: list[ast.expr | None] = []
+        for node in self.nodes:
+            if isinstance(node, ast.arg) and node.arg == variable:
+                values.append(None)
+            elif isinstance(node, ast.Name) and node.id == variable and isinstance(node.ctx, ast.Store):
+                parent = self._parents[node]
+                values.append(getattr(parent, "iter", None) or getattr(parent, "value", None))
+            elif isinstance(node, ast.Call) and self.calls[node] in (f"{variable}.append", f"{variable}.extend"):
+                values.extend(node.args)
+        return values
 
-        `part` says that the value may be one field of a record, which must not be gathered without its subject.
+    def consumers(self, node: ast.AST, wanted: re.Pattern[str], steps: int = 0, part: bool = False) -> list[ast.Call]:
+        """Returns the wanted calls that a value goes into, or none at all if any of it goes elsewhere.
+
+        `part` says that the value may be one field of a record, which must not be collected without its subject.
         """
         while not isinstance(parent := self._parents[node], ast.stmt | ast.withitem):
             if isinstance(parent, ast.Call) and wanted.fullmatch(self.calls[parent]):
                 return [parent]
             if isinstance(parent, ast.Call) and node is not parent.func:
-                gathers = _GATHERS.fullmatch(self.calls[parent])
-                if gathers and (gathers[2] == "extend" or not part):
-                    return self._uses(gathers[1], self._tree, wanted, steps, part=False)
+                collects = _COLLECTS.fullmatch(self.calls[parent])
+                if collects and (collects[2] == "extend" or not part):
+                    return self._variable_consumers(collects[1], self._tree, wanted, steps, part=False)
                 if not _CONTAINERS.fullmatch(self.calls[parent]):
                     return []
-            if isinstance(parent, ast.comprehension) and (found := self._each(parent, wanted)) is not None:
+            if (
+                isinstance(parent, ast.comprehension)
+                and (found := self._comprehension_consumers(parent, wanted)) is not None
+            ):
                 return found
             part |= isinstance(parent, ast.Subscript | ast.Attribute)
             node = parent
         names = [target.id for target in _targets(parent) if isinstance(target, ast.Name)]
         scope = self._parents[parent] if isinstance(parent, ast.withitem) else self._tree
         part &= not isinstance(parent, ast.For)
-        return self._uses(names[0], scope, wanted, steps, part=part) if len(names) == 1 else []
+        return self._variable_consumers(names[0], scope, wanted, steps, part=part) if len(names) == 1 else []
 
-    def _each(self, loop: ast.comprehension, wanted: re.Pattern[str]) -> list[ast.Call] | None:
-        """None if a comprehension hands its items on, as they are or parsed."""
+    def _comprehension_consumers(self, loop: ast.comprehension, wanted: re.Pattern[str]) -> list[ast.Call] | None:
+        """Returns None if the comprehension only passes its items on, as they are or parsed as JSON."""
         item = getattr(self._parents[loop], "elt", None)
         if isinstance(item, ast.Call) and re.fullmatch(r"\w*json\.loads", self.calls[item]):
             return [item] if wanted.fullmatch(self.calls[item]) else None
         return None if isinstance(item, ast.Name) else []
 
-    def _uses(self, name: str, scope: ast.AST, wanted: re.Pattern[str], steps: int, *, part: bool) -> list[ast.Call]:
+    def _variable_consumers(
+        self, name: str, scope: ast.AST, wanted: re.Pattern[str], steps: int, *, part: bool
+    ) -> list[ast.Call]:
         if steps == _MAX_STEPS:
             return []
         uses = (n for n in ast.walk(scope) if isinstance(n, ast.Name) and n.id == name and isinstance(n.ctx, ast.Load))
@@ -73,10 +91,10 @@ class Flow:
         skips = (name == "next" or name.endswith(".readline")) and isinstance(self._parents[call], ast.Expr)
         counts = isinstance(parent, ast.comprehension) and isinstance(getattr(call, "elt", None), ast.Constant)
         tests = isinstance(parent, ast.If | ast.While) or isinstance(getattr(parent, "op", None), ast.Not)
-        return skips or counts or tests or (name == "len" and call is parent) or name_of(parent) in _HARMLESS
+        return skips or counts or tests or (name == "len" and call is parent) or name_of(parent) in _HARMLESS_ATTRIBUTES
 
     def _imported(self) -> Iterator[tuple[ast.stmt, str, str, str]]:
-        """Each statement, what it imports, the name that it binds, and what that name stands for."""
+        """Yields each import statement, what it imports, the name that it binds, and what that name stands for."""
         for node in self.nodes:
             if isinstance(node, ast.Import | ast.ImportFrom):
                 for alias in node.names:
