@@ -214,7 +214,7 @@ def test_a_script_that_reads_no_sql_does_not_import_sqlglot(guarded):
 @pytest.fixture(scope="module")
 def database(site, postgres):
     """A URL for the owner of the table, and one for a user who may read only some of its columns."""
-    with psycopg.connect(postgres.uri, autocommit=True) as connection:
+    with psycopg.connect(postgres.url, autocommit=True) as connection:
         connection.execute("CREATE SCHEMA relabelling")
         connection.execute('CREATE TABLE relabelling."People" (cpf text, "Nome" text, fone text, dose text)')
         with connection.cursor().copy('COPY relabelling."People" FROM STDIN (FORMAT csv, HEADER)') as copy:
@@ -222,7 +222,7 @@ def database(site, postgres):
         connection.execute("CREATE USER relabeller PASSWORD 'relabeller'")
         connection.execute("GRANT USAGE ON SCHEMA relabelling TO relabeller")
         connection.execute('GRANT SELECT (cpf, "Nome", dose) ON relabelling."People" TO relabeller')
-        yield postgres.uri, postgres.uri.replace(f"{postgres.user}:{postgres.password}", "relabeller:relabeller")
+        yield postgres.url, postgres.url.replace(f"{postgres.user}:{postgres.password}", "relabeller:relabeller")
         connection.execute("DROP SCHEMA relabelling CASCADE; DROP USER relabeller")
 
 
@@ -237,11 +237,16 @@ def test_queries_of_postgresql(guarded, database, connect):
     readings = [
         (owner, f'SELECT cpf, upper("Nome"), dose AS upper FROM {table}', True),
         (owner, f"SELECT cpf, p::text AS a, to_json(p.*)::text AS b, dose FROM {table}", True),
-        (owner, 'SELECT cpf, dose, nome FROM relabelling."People" p(cpf, dose, fone, nome) WHERE cpf <> %(cpf)s', False),
+        (
+            owner,
+            'SELECT cpf, dose, nome FROM relabelling."People" p(cpf, dose, fone, nome) WHERE cpf <> %(cpf)s',
+            False,
+        ),
         (limited, f'SELECT cpf, "Nome" AS x, dose FROM {table}', False),
     ]
     code = "".join(
-        f"db = {connect.format(url)}\n{sql(query, ', params=dict(cpf=str(1))')}\nshow(df)\n" for url, query, _ in readings
+        f"db = {connect.format(url)}\n{sql(query, ', params=dict(cpf=str(1))')}\nshow(df)\n"
+        for url, query, _ in readings
     )
     status, printed, said = guarded("import psycopg, sqlalchemy\n" + code)
     assert status == 0, said
