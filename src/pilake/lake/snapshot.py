@@ -51,7 +51,7 @@ class Snapshot:
                 "not have.",
                 "Undo that change with the tool that made it, or use `pilake drop`.",
             )
-        actions = pa.table(self.delta.get_add_actions(flatten=True))
+        actions = pa.RecordBatchReader.from_stream(self.delta.get_add_actions(flatten=True)).read_all()
         bounded = [f.name for f in self.schema if has_bounds(f.type) and f"min.{f.name}" in actions.column_names]
         wanted = ["path", "size_bytes", "num_records", *(f"{end}.{name}" for name in bounded for end in ("min", "max"))]
         files = []
