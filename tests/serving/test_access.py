@@ -12,6 +12,7 @@ from pilake.errors import ConfigError, PilakeError
 from pilake.lake.readers import READER, limit_reader_key
 from pilake.pipeline.plan import load_plan
 from pilake.pipeline.served import served
+from pilake.runner.step import run_step
 from pilake.serving.access import RECORDS, provide_keys
 from tests.serving.helpers import as_reader, edit
 
@@ -97,14 +98,22 @@ def test_two_hundred_tables_are_all_readable(s3_shop, keys_of):
         assert as_reader(store, key).get(path) == b"1"
 
 
-def test_the_key_is_revoked_before_an_unserved_table_is_written_though_no_stack_is_up(s3_shop):
+def test_the_key_is_revoked_before_an_unserved_table_is_written_though_no_stack_is_up(s3_shop, monkeypatch):
     s3_shop.run("shop")
     store = s3_shop.lake.store
     [key] = provide_keys(s3_shop.workspace, store, ["gold.revenue", "silver.orders"])
     s3_shop.run("shop")
     assert readable(store, key)
     edit(s3_shop, "shop", lambda file: file["silver"]["orders"].update(serve=False))
+    readable_at_the_start = []
+
+    def watched(*arguments):
+        readable_at_the_start.append(readable(store, key))
+        return run_step(*arguments)
+
+    monkeypatch.setattr("pilake.project.running.run_step", watched)
     s3_shop.run("shop", only=["silver.orders"])
+    assert readable_at_the_start == [False]
     assert not readable(store, key) and not list(store.entries(RECORDS))
 
 

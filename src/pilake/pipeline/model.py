@@ -15,7 +15,7 @@ from pilake.pipeline.sources import Source
 LAYERS = ("bronze", "silver", "gold")
 SCHEMA_FILE = "dags/pipelines/pipeline.schema.json"  # Where a workspace keeps `json_schema()` for editors.
 
-Tags = list[Annotated[str, Field(min_length=1, max_length=100)]]  # Airflow refuses a DAG with a longer tag.
+Tag = Annotated[str, Field(min_length=1, max_length=100)]  # Airflow refuses a DAG with a longer one.
 AnySource = Annotated[Source, Field(discriminator="source")]
 
 
@@ -31,7 +31,7 @@ class Pipeline(Spec):
     """A Pilake pipeline: dags/pipelines/NAME.yml is the DAG NAME."""
 
     description: str = ""
-    tags: Tags = Field(default=[], description="Labels for the DAG in Airflow's list, beside `pilake`.")
+    tags: list[Tag] = Field(default=[], description="Labels for the DAG in Airflow's list, beside `pilake`.")
     schedule: Schedule = Field(
         default=None, description="A cron line or @daily. Left out: by hand, or when another pipeline updates an input."
     )
