@@ -7,6 +7,7 @@ import pytest
 
 import pilake
 from pilake.cli.template import write_workspace
+from pilake.pipeline.plan import load_plan
 from tests.test_docs import blocks
 
 DATA_LIBRARIES = {"pyarrow", "arro3", "duckdb", "deltalake", "pyspark", "pandas", "polars", "numpy", "airflow"}
@@ -84,6 +85,11 @@ def test_a_tag_that_airflow_would_refuse_is_a_mistake(shop, project, tags):
     project.pipeline("tagged", {"tags": tags})
     (mistake,) = shop.check()
     assert mistake.startswith("dags/pipelines/tagged.yml:") and "tags" in mistake
+
+
+def test_one_tag_needs_no_list(shop, project):
+    project.pipeline("tagged", {"tags": "finance"})
+    assert load_plan(project.workspace).pipeline("tagged").tags == ["finance"]
 
 
 @pytest.mark.slow

@@ -77,3 +77,9 @@ def test_a_wrong_argument_is_explained_and_nothing_runs(shop, project, name, opt
     with pytest.raises(pilake.PilakeError, match=message):
         shop.run(name, **options)
     assert project.lake.names() == []
+
+
+def test_a_failure_to_publish_is_only_a_warning(shop, monkeypatch, capsys):
+    monkeypatch.setattr("pilake.serving.publish.publish", lambda *_: {}["datasets"])
+    assert shop.run("shop")["gold.revenue"].written == 2
+    assert "Warning: Publishing failed. Unexpected KeyError: 'datasets'" in capsys.readouterr().err

@@ -4,9 +4,9 @@ from datetime import timedelta
 from typing import Annotated, Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 
-from pilake.pipeline.base import Duration, Name, Names, Spec
+from pilake.pipeline.base import Duration, Name, Names, Spec, as_list
 from pilake.pipeline.derived import DerivedSpec
 from pilake.pipeline.schedules import Schedule
 from pilake.pipeline.serving import Dashboard, MailedReport, Views
@@ -16,6 +16,7 @@ LAYERS = ("bronze", "silver", "gold")
 SCHEMA_FILE = "dags/pipelines/pipeline.schema.json"  # Where a workspace keeps `json_schema()` for editors.
 
 Tag = Annotated[str, Field(min_length=1, max_length=100)]  # Airflow refuses a DAG with a longer one.
+Tags = Annotated[list[Tag], BeforeValidator(as_list, json_schema_input_type=Tag | list[Tag])]
 AnySource = Annotated[Source, Field(discriminator="source")]
 
 
@@ -31,7 +32,7 @@ class Pipeline(Spec):
     """A Pilake pipeline: dags/pipelines/NAME.yml is the DAG NAME."""
 
     description: str = ""
-    tags: list[Tag] = Field(default=[], description="Labels for the DAG in Airflow's list, beside `pilake`.")
+    tags: Tags = Field(default=[], description="Labels for the DAG in Airflow's list, beside `pilake`.")
     schedule: Schedule = Field(
         default=None, description="A cron line or @daily. Left out: by hand, or when another pipeline updates an input."
     )

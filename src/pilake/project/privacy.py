@@ -90,13 +90,13 @@ def export(workspace: Workspace, subject: str, *, any_number: bool = False) -> o
 def erase(workspace: Workspace, subject: str, *, any_number: bool = False, dry_run: bool = True) -> "Findings":
     """Remove a person from the lake, and then from what Superset and Dremio show. A dry run only looks."""
     from pilake.privacy import erasure
-    from pilake.serving.publish import publish_after_run
+    from pilake.project.serving import publish_or_warn
 
     run, person = erasure.request_run(workspace), _person(workspace, subject, any_number)
     if dry_run:
         return erasure.survey(run, person)
     found = erasure.erase(run, person)
-    publish_after_run(workspace, run.plan)
+    publish_or_warn(workspace, run.plan)
     return found
 
 

@@ -20,13 +20,13 @@ from pilake.pipeline.problems import suggestion
 from pilake.pipeline.purposes import datasets_of
 from pilake.pipeline.steps import Step
 from pilake.privacy.policy import ConsentPolicy
+from pilake.project.serving import publish_or_warn
 from pilake.project.stacks import after_start, open_stacks
 from pilake.project.unexpected import explained
 from pilake.runner.context import Run
 from pilake.runner.stacks import with_stacks
 from pilake.runner.step import run_step
 from pilake.serving.access import withdraw
-from pilake.serving.publish import publish_after_run
 from pilake.stacks.needs import stacks_of
 from pilake.workspace import Workspace
 
@@ -80,7 +80,7 @@ def run_pipeline(
         run = _new_run(workspace, plan, chosen_id, spark or SparkRunner(), rebuild=rebuild, allow_deletes=allow_deletes)
         with watch(outcome.reports.values()):
             _run_steps(run, steps, outcome)
-    publish_after_run(workspace, plan, name)
+    publish_or_warn(workspace, plan, name)
     return outcome
 
 

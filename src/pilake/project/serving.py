@@ -20,6 +20,12 @@ def publish(workspace: Workspace, plan: Plan, pipeline: str | None = None) -> li
         return publishing.publish(workspace, plan, pipeline)
 
 
+def publish_or_warn(workspace: Workspace, plan: Plan, pipeline: str | None = None) -> None:
+    """Publish tables that have just been written."""
+    with publishing.failure_as_warning():
+        publish(workspace, plan, pipeline)
+
+
 def publish_everywhere(workspace: Workspace, plan: Plan, pipeline: str) -> list[str]:
     """Publish after a task. It may have run on any worker, so those where the stacks are up are asked to as well."""
     try:

@@ -72,12 +72,13 @@ def provide_keys(workspace: Workspace, store: BucketStore, tables: list[str]) ->
 
 def _create(store: BucketStore, key: ReaderKey, document: dict[str, Any]) -> None:
     record = f"{RECORDS}/{key.id}"
-    store.put(record, json.dumps(key.tables).encode())  # first, so that no key exists that nobody would revoke
+    # The record is written before the key is made, so that no key can exist that nobody would revoke.
+    store.put(record, json.dumps(key.tables).encode())
     try:
         with _admin(store) as admin:
             admin.add_service_account(access_key=key.id, secret_key=key.secret, name="pilake", policy=document)
     except ConfigError:
-        if not _works(store, key):  # or else another worker has just made it
+        if not _works(store, key):  # If it does work, another worker has just made it.
             store.delete([record])
             raise
 
@@ -135,7 +136,7 @@ def _admin(store: BucketStore) -> Iterator[Any]:
     except MinioAdminException as error:
         if re.search("Status: 5(?!01)", str(error)):
             raise TransientError(f"{server} failed to change a read-only key.", "Try again.") from None
-        if "ServiceAccountNotFound" not in str(error):  # deleted already
+        if "ServiceAccountNotFound" not in str(error):  # A key that is gone already needs no deleting.
             code = re.search(r'"Code":"(\w+)"|<Code>(\w+)|Status: (\d+)(?!.*Code)', str(error))
             cause = next(filter(None, code.groups())) if code else "no reason"
             raise ConfigError(f"{server} refused to change a read-only key ({cause}).", _OWN_KEY) from None

@@ -2,6 +2,8 @@
 
 import json
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -59,17 +61,19 @@ def publish(workspace: Workspace, plan: Plan, pipeline: str | None = None) -> li
     return list(jobs)
 
 
-def publish_after_run(workspace: Workspace, plan: Plan, pipeline: str | None = None) -> None:
-    """The tables are written by now, so a failure here is only a warning."""
+@contextmanager
+def failure_as_warning() -> Iterator[None]:
+    """For publishing that follows other work. That work is done, so it must not be reported as failed."""
     try:
-        publish(workspace, plan, pipeline)
+        yield
     except (PilakeError, OSError) as error:
         print(f"Warning: {error}\nThe tables are not affected. `pilake publish` tries again.", file=sys.stderr)
 
 
 def publish_on_start(machine: "Machine", _: "Stack") -> None:
     """A stack catches up with what was written while it was down. It stays up even if that fails."""
-    publish_after_run(machine.workspace, load_plan(machine.workspace))
+    with failure_as_warning():
+        publish(machine.workspace, load_plan(machine.workspace))
 
 
 def stack_login(machine: "Machine", stack: str) -> "Login":
@@ -81,7 +85,7 @@ def stack_login(machine: "Machine", stack: str) -> "Login":
 
 
 def _flight(machine: "Machine") -> "Login":
-    return replace(stack_login(machine, DREMIO), url="dremio:32010")  # the two stacks share a network
+    return replace(stack_login(machine, DREMIO), url="dremio:32010")  # The two stacks share a network.
 
 
 def _outside_dremio(workspace: Workspace) -> "Login | None":
@@ -95,7 +99,8 @@ def _outside_dremio(workspace: Workspace) -> "Login | None":
 
 
 def _running(workspace: Workspace) -> "tuple[Machine | None, set[str]]":
-    if not (workspace.local_dir / "stacks" / "ledger.json").exists():  # no stack was ever started: leave Docker alone
+    # With no ledger, no stack was ever started here, and Docker may not even be installed.
+    if not (workspace.local_dir / "stacks" / "ledger.json").exists():
         return None, set()
     from pilake.stacks.definition import stack_file
     from pilake.stacks.machine import Machine

@@ -27,7 +27,7 @@ from pilake.units import format_size
 from pilake.workspace import Workspace
 
 RETENTION = "7d"
-SAFE_RETENTION = timedelta(days=1)  # longer than any query or task that may still read an earlier version
+SAFE_RETENTION = timedelta(days=1)  # No query or task that reads an earlier version runs for this long.
 ABANDONED_AFTER = timedelta(days=1)
 
 
@@ -166,14 +166,16 @@ def _abandoned_uploads(lake: Lake, dry_run: bool) -> Upkeep:
         if isinstance(lake.store, BucketStore):
             done.removed_files = abort_uploads(lake.store, before, dry_run=dry_run)
         else:
-            halves = [entry for entry in lake.store.entries(UPLOADS) if _is_half(entry) and entry.modified < before]
-            _remove(lake, halves, done, dry_run)
-    except PilakeError as error:  # not every S3 server lists them, or lets this key do so
+            unfinished = [
+                entry for entry in lake.store.entries(UPLOADS) if _is_unfinished(entry) and entry.modified < before
+            ]
+            _remove(lake, unfinished, done, dry_run)
+    except PilakeError as error:  # Some S3 servers cannot list unfinished uploads, or do not let this key do so.
         done.warnings.append(error.message)
     return done
 
 
-def _is_half(entry: Entry) -> bool:
+def _is_unfinished(entry: Entry) -> bool:
     name = entry.key.rpartition("/")[2]
     return name.startswith(".") and name.endswith(".partial")
 

@@ -34,7 +34,7 @@ class Recovery:
 
     @property
     def _workspace(self) -> Workspace:
-        return Workspace(self._root)  # anew each time, as `.env` changes on the way
+        return Workspace(self._root)  # It is read again each time, because a recovery replaces `.env`.
 
     def everything(self, passphrase: str | None, confirm: Confirm) -> None:
         """`confirm` is given the tables that would be replaced, if there are any, and may raise."""
@@ -142,7 +142,8 @@ class Recovery:
     def _erase_again(self, lake: Lake, kept_registry: bool) -> None:
         known = known_erasures(lake.workspace)
         if known and kept_registry:
-            with revising(lake) as registry:  # they were finished in tables that have just been replaced
+            # The registry calls its erasures done, but they were done in tables that have just been replaced.
+            with revising(lake) as registry:
                 for erasure in registry.current("erasures"):
                     erasure["done"] = False
                 registry.save("recover")
