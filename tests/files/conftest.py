@@ -1,12 +1,12 @@
 import pytest
 
-from pilake.sources.file import blocks, delimited, encoding, layout, typed
+from pilake.sources.file import blocks, delimited, layout, pieces, typed
 
 
 @pytest.fixture
 def small_blocks(monkeypatch):
     """A few kilobytes then cross as many boundaries, and reach Arrow's parser, as a large file does."""
-    monkeypatch.setattr(encoding, "PIECE_BYTES", 404)
+    monkeypatch.setattr(pieces, "PIECE_BYTES", 404)
     monkeypatch.setattr(blocks, "TAIL_BYTES", 150)
     monkeypatch.setattr(delimited, "TAIL_BYTES", 150)
     monkeypatch.setattr(delimited, "BLOCK_BYTES", 700)

@@ -1,6 +1,9 @@
 """Encodings, delimiters, quotes, and where the table starts and ends."""
 
 import codecs
+import gzip
+import subprocess
+import sys
 from decimal import Decimal
 
 import pytest
@@ -34,10 +37,47 @@ def test_a_declared_encoding_keeps_accents_and_a_wrong_one_names_the_file_and_a_
         read(PEOPLE.encode("utf-16"), encoding="utf-8")
 
 
-def test_lines_added_in_another_encoding_are_read_with_a_warning():
-    result = read(PEOPLE.encode() + "Inês;Maceió\n".encode("latin-1"))
-    assert result.rows == [*ROWS, ("Inês", "Maceió")]
-    assert "mixes UTF-8" in result.warnings
+@pytest.mark.parametrize(("first", "added"), [("utf-8", "cp1252"), ("cp1252", "utf-8"), ("utf-8-sig", "cp1252")])
+@pytest.mark.parametrize("between", [0, 1000])
+def test_lines_added_in_another_encoding_are_refused(small_blocks, first, added, between):
+    content = PEOPLE.encode(first) + b"Ana;Natal\n" * between + "Inês;Maceió\n".encode(added)
+    with pytest.raises(DataError, match=rf"data\.csv, line (2|{5 + between}): .*Set `encoding`"):
+        read(content)
+    with pytest.raises(DataError, match=r"at byte \d.*Set `encoding`"):
+        read(gzip.compress(content))
+
+
+def test_a_declared_encoding_is_kept_to_where_the_file_holds_utf_8_as_well():
+    result = read(PEOPLE.encode("cp1252") + "Inês;Natal\n".encode(), encoding="windows-1252")
+    assert result.rows == [*ROWS, ("InÃªs", "Natal")]
+
+
+LONE_ACCENTS = ["José", "Café", "Chá", "JOSÉ", "É", "Ônibus", "à vista", "d’água", "a – b", "€ x", "25°C", "µg", "“x”"]
+
+
+@pytest.mark.parametrize("word", LONE_ACCENTS)
+@pytest.mark.parametrize("around", ["id,nome\n1,{}\n2,Ana\n", "nome;id\r\n{};1\r\n", "id,nome\n1,{}"])
+def test_a_tiny_windows_file_with_one_accent(word, around):
+    assert read(around.format(word).encode("cp1252"))["nome"][0] == word
+
+
+@pytest.mark.parametrize(("encoding", "warns"), [("utf-16", False), ("cp1252", False), ("cp850", True)])
+def test_an_unusual_encoding_comes_with_a_warning(encoding, warns):
+    assert ("set `encoding`" in read(PEOPLE.encode(encoding)).warnings) == warns
+
+
+@pytest.mark.parametrize("shift", range(8))
+def test_no_character_is_cut_between_two_pieces(small_blocks, shift):
+    names = [f"{'x' * shift}Jose\u0301 €😀"] * 200
+    assert set(read("nome\n" + "\n".join(names))["nome"]) == {f"{'x' * shift}José €😀"}
+
+
+def test_the_detector_is_not_loaded_for_utf_8():
+    code = (
+        "import sys; from tests.files.reading import read; "
+        f"assert read({PEOPLE!r}).rows; assert 'chardet.models' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_another_script_needs_its_encoding():

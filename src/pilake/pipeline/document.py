@@ -1,11 +1,12 @@
 """YAML as editors save it, with the line of every key."""
 
-import codecs
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import yaml
+
+from pilake.text import EncodingError, to_text
 
 MAX_BYTES = 2 << 20
 MAX_DEPTH = 50
@@ -45,10 +46,9 @@ def read_text(path: Path) -> str:
         raise UnreadableError(1, f"The file is over the limit of {MAX_BYTES >> 20} MiB. Split it.")
     raw = path.read_bytes()
     try:
-        text = raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = raw.decode("cp1252", errors="replace")
-    return text.replace("\r\n", "\n")
+        return to_text(raw).replace("\r\n", "\n")
+    except EncodingError as error:
+        raise UnreadableError(error.line_in(raw), f"The file's encoding is wrong: {error}. Save it as UTF-8.") from None
 
 
 def read_document(path: Path) -> Document:

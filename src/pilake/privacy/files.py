@@ -26,10 +26,12 @@ import pyarrow.parquet as pq
 
 from pilake.lake.names import plain_name
 from pilake.privacy.search import Finder
+from pilake.text import detect_encoding, glimpse
 
 BATCH = 20_000
 MAX_DEPTH = 4  # archives in archives
 MAX_LINES = 200  # in one quoted cell
+_BYTES = "latin-1"  # a character for each byte, so that the records that stay are written back unchanged
 _DECODER = msgspec.json.Decoder(float_hook=Decimal)
 _ENCODER = msgspec.json.Encoder(decimal_format="number")
 _UNPACKING = (zlib.error, lzma.LZMAError, zipfile.BadZipFile)
@@ -131,8 +133,9 @@ class Cleaner:
         book.save(target) if self.found > before else _copy(source, target)
 
     def _plain(self, source: IO[bytes], target: IO[bytes], head: bytes) -> bool:
-        wide = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        encoding = "utf-16" if wide else "latin-1"  # which carries any other bytes through unchanged
+        found = detect_encoding(head, _BYTES, cut=True).encoding
+        wide = found.startswith(("utf-16", "utf-32"))
+        encoding = found if wide else _BYTES
         start = head.decode(encoding, "ignore").removeprefix("ï»¿").lstrip()
         reader = io.TextIOWrapper(source, encoding, newline="")
         try:
@@ -223,7 +226,7 @@ class Cleaner:
             for number in self._hits(batch, named):
                 record, before = batch[number], self.found
                 if item := _json_line(record):
-                    left = "".join(_ENCODER.encode(one).decode("latin-1") + "\n" for one in self._records([item]))
+                    left = "".join(_ENCODER.encode(one).decode(_BYTES) + "\n" for one in self._records([item]))
                     batch[number] = left if self.found > before else record
                 else:
                     batch[number] = "" if self._is_own(record, named[number]) else self.finder.blanked(record)
@@ -262,7 +265,7 @@ def _parsed(data: bytes | str) -> Any:
 
 
 def _json_line(line: str) -> Any:
-    return _parsed(line.encode("latin-1", "replace")) if line.lstrip("ï»¿ ").startswith("{") else None
+    return _parsed(line.encode(_BYTES, "replace")) if line.lstrip("ï»¿ ").startswith("{") else None
 
 
 def _is_json_lines(reader: IO[str]) -> bool:
@@ -283,10 +286,8 @@ def _is_by_column(fields: dict[str, Any]) -> bool:
 
 
 def _readable(line: str) -> str:
-    try:
-        return line.encode("latin-1").decode("utf-8-sig")
-    except UnicodeError:
-        return line
+    """A line as its author wrote it. One with characters past Latin-1 came from UTF-16, and is decoded already."""
+    return line if line.isascii() or max(line) > "\xff" else glimpse(line.encode(_BYTES) + b"\n")[:-1]
 
 
 def _cells(record: str, mark: str) -> list[str]:

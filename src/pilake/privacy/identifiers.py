@@ -111,7 +111,7 @@ def identify(values: Any) -> Identities:
 
 
 def as_text(values: Any) -> Any:
-    """Any column as strings. Bytes that are not UTF-8 are read as Latin-1."""
+    """Any column as strings. Binary values are only searched, so each of their bytes becomes one character."""
     if pa.types.is_dictionary(values.type):
         values = values.cast(values.type.value_type)
     try:

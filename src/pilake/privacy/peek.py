@@ -1,12 +1,13 @@
-"""A look at the start of a text file, with nothing but the standard library."""
+"""A look at the start of a text file, with no data library."""
 
-import codecs
 import csv
 import re
 import zlib
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
+
+from pilake.text import glimpse
 
 HEAD_BYTES = 64 << 10
 _CPF = re.compile(r"(?<![\w.])\d{1,3}\.?\d{3}\.?\d{3}-?\d\d(?!\w)")
@@ -18,12 +19,7 @@ def head_of(path: Path | str) -> str:
     with suppress(OSError, zlib.error), open(path, "rb") as file:
         data = file.read(HEAD_BYTES)
         data = zlib.decompressobj(31).decompress(data, HEAD_BYTES) if data.startswith(b"\x1f\x8b") else data
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", "ignore")
-    try:
-        return codecs.getincrementaldecoder("utf-8-sig")().decode(data)
-    except UnicodeDecodeError:
-        return data.decode("latin-1")
+    return glimpse(data)
 
 
 def is_cpf(text: str) -> bool:

@@ -18,6 +18,7 @@ import obstore
 from pilake.errors import ConfigError, PilakeError, TransientError
 from pilake.lake import layout
 from pilake.lake.store import BucketStore
+from pilake.text import to_text
 from pilake.workspace import Workspace
 
 _WILDCARD = re.compile(r"[*?[]")
@@ -217,9 +218,5 @@ def _matches(names: list[str], parts: list[str]) -> bool:
 
 
 def _readable(name: str) -> str:
-    """Names unpacked from an old Windows archive are not UTF-8."""
-    raw = os.fsencode(name)
-    try:
-        return raw.decode()
-    except UnicodeDecodeError:
-        return raw.decode("latin-1")
+    """Names unpacked from an old Windows archive are not UTF-8. A file is known by this name, so it is no guess."""
+    return to_text(os.fsencode(name), legacy="latin-1")

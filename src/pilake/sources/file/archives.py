@@ -20,6 +20,7 @@ from pilake.errors import DataError
 from pilake.sources.file import limits
 from pilake.sources.file.reading import Reading
 from pilake.sources.locate import LITTER
+from pilake.text import to_text
 
 DATA_SUFFIXES = (".csv", ".tsv", ".tab", ".psv", ".json", ".jsonl", ".ndjson", ".geojson", ".parquet", ".xlsx", ".xlsm")
 PACKED_SUFFIXES = (".gz", ".bz2", ".xz", ".zip")
@@ -110,11 +111,7 @@ def _member_name(member: zipfile.ZipInfo) -> str:
     """Without the flag for UTF-8, a name is UTF-8 all the same from macOS, and code page 850 from Windows."""
     name = member.filename
     if not member.flag_bits & 0x800:
-        raw = name.encode("cp437", "replace")
-        try:
-            name = raw.decode()
-        except UnicodeDecodeError:
-            name = raw.decode("cp850")
+        name = to_text(name.encode("cp437", "replace"), legacy="cp850")
     return name.replace("\\", "/")
 
 

@@ -1,6 +1,7 @@
 """What people write in a cell that is not a value: marks for nothing, totals and notes."""
 
 import re
+import unicodedata
 
 # Spellings of NULL. They say nothing, so nothing is kept.
 NULLS = frozenset({"", "null", "\\n", "none", "nan", "nat", "na", "n/a", "<na>", "(null)", "nulo"})
@@ -21,6 +22,12 @@ NOTE = re.compile(
     r"|\(\d+\) \w|\(\d+ (rows?|linhas?|registros?)\b|\*+ ?\w|# |©|```",
     re.IGNORECASE,
 )
+_DECOMPOSED = re.compile("[A-Za-z][\u0300-\u0333]+")
+
+
+def composed(text: str) -> str:
+    """macOS writes é as e and an accent, which looks the same and does not compare equal."""
+    return _DECOMPOSED.sub(lambda match: unicodedata.normalize("NFC", match[0]), text)
 
 
 def says_nothing(cell: str) -> bool:

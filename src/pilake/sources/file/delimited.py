@@ -19,16 +19,18 @@ from pilake.sources.base import Reject, Rows
 from pilake.sources.file.arrays import content
 from pilake.sources.file.blocks import TAIL_BYTES, Blocks
 from pilake.sources.file.body import table_parts
-from pilake.sources.file.encoding import utf8_pieces
 from pilake.sources.file.layout import HEAD_LINES, Layout, find_layout
 from pilake.sources.file.lines import NO_DELIMITER, Dialect, Line, detect_dialect
+from pilake.sources.file.pieces import utf8_pieces
 from pilake.sources.file.reading import Reading
 from pilake.sources.file.typed import SAMPLE_BYTES, typed_rows
+from pilake.text import glimpse
 
 BLOCK_BYTES = 2 << 20
 HEAD_BYTES = 1 << 20
 RETRY_BYTES = 128 << 10
 _PROBES, _PROBE_BYTES = 12, 32 << 10
+_CONTINUATIONS = bytes(range(0x80, 0xC0))  # a window may start with the last bytes of a UTF-8 character
 
 
 def read_delimited(file: IO[bytes], reading: Reading, *, can_seek: bool) -> Iterator[Rows | Reject]:
@@ -204,7 +206,7 @@ def _probe_rows(windows: list[bytes], dialect: Dialect, layout: Layout) -> list[
     rows = []
     for window in windows:
         if b"\0" not in window:
-            lines = splitter.split(window.decode("utf-8", "pilake-western")).lines[1:-1]
+            lines = splitter.split(glimpse(window.lstrip(_CONTINUATIONS))).lines[1:-1]
             rows += [
                 line.cells for line in lines if len(line.cells) == len(layout.names) and line.cells != layout.header
             ]

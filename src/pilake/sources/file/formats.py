@@ -20,8 +20,8 @@ from pilake.sources.file.archives import (
     unpacked,
 )
 from pilake.sources.file.delimited import read_delimited
-from pilake.sources.file.encoding import wide_encoding
 from pilake.sources.file.reading import Reading
+from pilake.text import glimpse
 
 KEEP_RAW = "To keep it as it is, set `format: raw`."
 _FOREIGN = {
@@ -89,14 +89,14 @@ def _format(start: bytes, filename: str, reading: Reading) -> str:
             raise reading.refuse(f"this is {what}, which cannot be read as a table.", hint)
     if start and (declared == "xlsx" or (not declared and name.endswith(".parquet"))):
         raise reading.refuse(f"this is not a whole {declared or 'Parquet'} file.", "Fetch it again, or set `format`.")
-    text = start.decode(wide_encoding(start) or "utf-8", "ignore")
+    text = glimpse(start)
     if not declared and len(re.findall("[\x01-\x08\x0e-\x19\x1c]", text)) > 2 + len(text) / 50:
         raise reading.refuse("this is not text, or any format that can be read as a table.", KEEP_RAW)
     if declared:
         return "csv" if declared == "xlsx" else declared
     if name.endswith((".jsonl", ".ndjson")):
         return "jsonl"
-    looks_json = re.match(r'\ufeff?\s*(\{\s*("[^"]*"\s*:|\})|\[\s*(\{|\[|\]\s*$))', text)
+    looks_json = re.match(r'\s*(\{\s*("[^"]*"\s*:|\})|\[\s*(\{|\[|\]\s*$))', text)
     return "json" if looks_json or name.endswith((".json", ".geojson")) else "csv"
 
 

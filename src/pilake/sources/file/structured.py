@@ -14,8 +14,8 @@ from pilake.errors import DataError
 from pilake.sources.base import Reject, Rows
 from pilake.sources.file.choosing import TEXT, by_name, choose_columns, declared_types
 from pilake.sources.file.documents import Document, json_lines
-from pilake.sources.file.encoding import utf8_pieces
 from pilake.sources.file.evidence import gather, names_money
+from pilake.sources.file.pieces import utf8_pieces
 from pilake.sources.file.reading import NATIVE, Reading
 from pilake.sources.file.typed import Converter, rescued_json
 from pilake.sources.jsontext import as_text, parse_json, plain

@@ -22,7 +22,7 @@ from pilake.errors import ConfigError
 from pilake.sources.base import Reject, Rows
 from pilake.sources.file import limits
 from pilake.sources.file.body import table_parts
-from pilake.sources.file.encoding import composed
+from pilake.sources.file.cells import composed
 from pilake.sources.file.layout import HEAD_LINES, find_layout
 from pilake.sources.file.lines import Line
 from pilake.sources.file.reading import NATIVE, Reading

@@ -13,6 +13,7 @@ from pilake.pipeline.sources.http import HttpSource, Paging
 from pilake.sources.http.client import Client, Reply, Request, shown, with_params
 from pilake.sources.jsontext import ENVELOPES, as_text, parse_json, to_json
 from pilake.sources.records import at_path
+from pilake.text import WINDOWS, EncodingError, to_text
 
 STREAM_BYTES = 16 << 20  # a larger reply is read as a file, unless paging needs to see it whole
 MAX_PAGE_BYTES = 128 << 20
@@ -141,9 +142,11 @@ class Pager:
             return Page(reply, [])
         try:
             document = parse_json(_decoded(content, spec.encoding, reply.content_type))
-        except ValueError:
+        except ValueError as error:
             if not reply.measured and re.match(rb'\s*(\{\s*"|\[\s*[{\[])', content) and not _is_lines(content):
                 raise self._cut() from None
+            if needs_json and isinstance(error, EncodingError):
+                raise DataError(f"In the reply of {self._where}, {error}.", "Set or correct `encoding`.") from None
             if needs_json:
                 raise DataError(
                     f"The reply of {self._where} is not JSON.", "Check `url`, `headers` and the login."
@@ -226,12 +229,9 @@ def _listing(document: Any) -> str:
 
 def _decoded(content: bytes, declared: str | None, content_type: str) -> bytes | str:
     """Older services send JSON in Latin-1, and newer ones say that they do when they do not."""
-    if declared:
-        return content.decode(declared).removeprefix("\ufeff")
-    try:
-        return content if content.isascii() or b"\0" in content[:4] else content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("cp1252") if re.search(r"8859-1|1252|latin", content_type) else content
+    if content.isascii() and not declared:
+        return content
+    return to_text(content, declared, legacy=WINDOWS if re.search(r"8859-1\b|1252|latin", content_type) else None)
 
 
 def _is_lines(content: bytes) -> bool:

@@ -14,6 +14,8 @@ from xml.parsers import expat
 
 from lxml import etree
 
+from pilake.text import Decoder, EncodingError, codec_for, is_utf8
+
 MAX_BYTES = 32 << 20  # a full batch of 50 invoices, each at the authority's limit, is 25 MB
 GZIP = b"\x1f\x8b"
 MAX_TAGS = 3_000_000
@@ -117,31 +119,19 @@ def _declaration_end(data: bytes) -> int:
 
 def _as_utf8(data: bytes, fallback: str | None) -> bytes:
     """Valid UTF-8 counts whatever it declares: databases and editors convert text and keep the declaration."""
-    if data[:2] in (b"\xff\xfe", b"<\0", b"\xfe\xff", b"\0<"):
-        name = "utf-16-le" if data[0] in b"\xff<" else "utf-16-be"
-    else:
-        try:
-            if not data.isascii():
-                data.decode()
-            return data
-        except UnicodeDecodeError:
-            declared = _ENCODING.search(data, 0, _declaration_end(data))
-            name = declared[1].decode().lower() if declared else "utf-8"
-            name = (fallback or "utf-8") if name.startswith("utf") else name
+    if b"\0" not in data[:2] and (data.isascii() or is_utf8(data)):
+        return data
+    declared = _ENCODING.search(data, 0, _declaration_end(data))
+    name = declared[1].decode().lower() if declared else "utf-8"
+    name = (fallback or "utf-8") if name.startswith("utf") else name
     try:
-        return _decoded(data.removeprefix(codecs.BOM_UTF8), name).encode()
-    except UnicodeDecodeError as error:
-        advice = "; if it is Latin-1, set `encoding: latin-1`" if name == "utf-8" else ""
-        raise Unreadable(f"not valid {name.upper()}{advice}", data.count(b"\n", 0, error.start) + 1) from None
+        decoder = Decoder(legacy=codec_for(name))
+        return decoder.feed(data.removeprefix(codecs.BOM_UTF8), last=True)
+    except EncodingError as error:
+        advice = "; if it is Latin-1, set `encoding: latin-1`" if decoder.encoding == "utf-8" else ""
+        raise Unreadable(f"not valid {decoder.encoding.upper()}{advice}", error.line_in(data)) from None
     except (LookupError, ValueError):
         raise Unreadable("declares an unknown encoding", 1) from None
-
-
-def _decoded(data: bytes, encoding: str) -> str:
-    if codecs.lookup(encoding).name == "iso8859-1":
-        with suppress(UnicodeDecodeError):  # Windows says Latin-1, and writes its own quotes and dashes
-            return data.decode("cp1252")
-    return data.decode(encoding)
 
 
 def _first_mark(xml: bytes) -> int:
