@@ -1,10 +1,9 @@
-"""Messages to people, by mail or webhook. Only the standard library is used, because the master sends some of them."""
+"""Messages to people, by mail or webhook. The master sends some of them, so no data library is used."""
 
-import json
 import smtplib
 import ssl
-import urllib.request
 from base64 import b64encode
+from contextlib import closing
 from email.message import EmailMessage
 from email.utils import formatdate
 from typing import Any
@@ -53,18 +52,14 @@ def post_webhook(hook: Connection, text: str, **fields: Any) -> None:
     if path in ("http", "https"):  # Airflow's form keeps the scheme in this field
         scheme, path = scheme or path, ""
     url = f"{scheme or ('https' if hook.type == 'https' else 'http')}://{host}{f':{hook.port}' if hook.port else ''}"
-    body = json.dumps({"text": text, "content": text[:2000], **fields}).encode()
-    request = urllib.request.Request(
-        f"{url}/{path}" if path else url, body, {"Content-Type": "application/json", "User-Agent": "pilake"}
-    )
+    headers = {}
     if hook.password:
         basic = f"Basic {b64encode(f'{hook.login}:{hook.password}'.encode()).decode()}"
-        request.add_unredirected_header("Authorization", basic if hook.login else f"Bearer {hook.password}")
-    try:
-        urllib.request.urlopen(request, timeout=TIMEOUT).close()
-    except OSError as error:  # its text may hold the address, which is often the secret
-        cause = getattr(error, "code", type(error).__name__)
-        raise TransientError(f"The webhook of connection '{hook.id}' failed: {cause}.") from None
+        headers["Authorization"] = basic if hook.login else f"Bearer {hook.password}"
+    from pilake.webhook import Webhook  # parsing a DAG imports this module, and sends nothing
+
+    with closing(Webhook(hook.id, TIMEOUT)) as webhook:
+        webhook.post(f"{url}/{path}" if path else url, {"text": text, "content": text[:2000], **fields}, headers)
 
 
 def _flag(connection: Connection, name: str) -> bool:

@@ -5,6 +5,9 @@ import re
 from pilake.errors import ConfigError
 from pilake.workspace import Workspace
 
+DURATION = r"(\d+(?:\.\d+)?) ?(s|sec|seconds?|m|min|minutes?|h|hours?|d|days?|w|weeks?)"
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
 
 def parse_size(value: object) -> int:
     match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([kmgt])i?)?b?", str(value).strip().lower())
@@ -14,10 +17,10 @@ def parse_size(value: object) -> int:
 
 
 def parse_seconds(text: str) -> float:
-    """Unlike a pipeline's durations, this needs no pydantic, which the sweeper would keep in memory all day."""
-    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhd])", text.strip())):
-        raise ValueError(f"'{text}' is not a duration, such as 90s, 5m or 2h")
-    return float(match[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400}[match[2]]
+    """The one parser of durations. It needs no pydantic, which the sweeper would keep in memory all day."""
+    if not (match := re.fullmatch(DURATION, text.strip())):
+        raise ValueError(f"'{text}' is not a duration with its unit, such as 90s, 15m, 2h or 30d")
+    return float(match[1]) * _SECONDS[match[2][0]]
 
 
 def size_setting(workspace: Workspace, name: str, default: str = "0") -> int:

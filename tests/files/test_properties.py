@@ -13,8 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pilake.errors import DataError
-from pilake.sources.file.lines import Dialect
 from pilake.sources.file.numbers import parse_number, to_numbers
+from pilake.sources.lines import Dialect
 from tests.files.reading import read, workbook
 
 WORDS = st.text("abcç ãéÔ,;|\t\"'\n1", max_size=12).map(lambda text: f"w{text}z")

@@ -1,11 +1,10 @@
 """Calls to the master's gateway."""
 
-import http.client
 import json
-import ssl
 from collections.abc import Mapping
+from contextlib import closing
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 from pilake.cluster.roster import Worker
 from pilake.errors import ConfigError, TransientError
@@ -15,26 +14,12 @@ def fetch(
     url: str, method: str = "GET", body: bytes | None = None, *, token: str = "", ca_file: str = "", timeout: float = 30
 ) -> tuple[int, bytes]:
     """A status and a body, straight from the server: a proxy that is set for the internet is not asked."""
-    parts = urlsplit(url)
-    if parts.scheme == "https":
-        context = ssl.create_default_context(cafile=ca_file or None)
-        connection: http.client.HTTPConnection = http.client.HTTPSConnection(
-            parts.netloc, timeout=timeout, context=context
-        )
-    else:
-        connection = http.client.HTTPConnection(parts.netloc, timeout=timeout)
+    from pilake.cluster.transport import Transport  # every load imports this module, and few call the master
+
     headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
-    try:
-        connection.request(method, parts.path + (f"?{parts.query}" if parts.query else ""), body, headers)
-        reply = connection.getresponse()
-        return reply.status, reply.read()
-    except (OSError, http.client.HTTPException) as error:
-        raise TransientError(
-            f"The master at {parts.netloc} does not answer: {getattr(error, 'strerror', None) or error}.",
-            "Check that it is on, that `pilake master up` has run there, and that no firewall blocks that port.",
-        ) from None
-    finally:
-        connection.close()
+    with closing(Transport(timeout=timeout, verify=ca_file or True, environment=False)) as transport:
+        reply = transport.request(method, url, data=body, headers=headers)
+    return reply.status_code, reply.content
 
 
 class MasterClient:

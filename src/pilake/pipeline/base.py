@@ -6,20 +6,17 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
+from pilake.units import DURATION, parse_seconds
+
 CONNECTION_FIELD = r"\$\{(host|port|login|password|schema)\}"
 IMAGE = r"^[A-Za-z0-9][\w./:@-]*$"
 _LONGEST = timedelta(days=36_500)
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-_DURATION = r"(\d+(?:\.\d+)?) ?(s|sec|seconds?|m|min|minutes?|h|hours?|d|days?|w|weeks?)"
 
 
 def parse_duration(value: Any) -> timedelta:
     if isinstance(value, timedelta):
         return value
-    match = re.fullmatch(_DURATION, str(value).strip())
-    if not match:
-        raise ValueError("write a duration with its unit, such as 90s, 15m, 2h or 30d")
-    seconds = float(match[1]) * _SECONDS[match[2][0]]
+    seconds = parse_seconds(str(value))
     if seconds > _LONGEST.total_seconds():
         raise ValueError(f"a duration is at most {_LONGEST.days} days")
     return timedelta(seconds=seconds)
@@ -42,7 +39,7 @@ def as_list(value: Any) -> Any:
 
 Name = Annotated[str, AfterValidator(_name)]
 Duration = Annotated[
-    timedelta, BeforeValidator(parse_duration), WithJsonSchema({"type": "string", "pattern": f"^{_DURATION}$"})
+    timedelta, BeforeValidator(parse_duration), WithJsonSchema({"type": "string", "pattern": f"^{DURATION}$"})
 ]
 Names = Annotated[list[str], BeforeValidator(as_list, json_schema_input_type=str | list[str])]
 Mode = Literal["overwrite", "append", "incremental"]

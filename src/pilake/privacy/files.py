@@ -1,17 +1,13 @@
 """Takes people out of a data file, and leaves the other records as they were."""
 
-import bz2
 import codecs
 import csv
-import gzip
 import io
-import lzma
 import re
 import shutil
 import tempfile
 import zipfile
-import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
@@ -26,6 +22,8 @@ import pyarrow.parquet as pq
 
 from pilake.lake.names import plain_name
 from pilake.privacy.search import Finder
+from pilake.sources.lines import DELIMITERS
+from pilake.sources.packing import DAMAGE, ZIP, compression_of, zip_members
 from pilake.text import detect_encoding, glimpse
 
 BATCH = 20_000
@@ -34,13 +32,7 @@ MAX_LINES = 200  # in one quoted cell
 _BYTES = "latin-1"  # a character for each byte, so that the records that stay are written back unchanged
 _DECODER = msgspec.json.Decoder(float_hook=Decimal)
 _ENCODER = msgspec.json.Encoder(decimal_format="number")
-_UNPACKING = (zlib.error, lzma.LZMAError, zipfile.BadZipFile)
-_DAMAGE = (OSError, EOFError, ValueError, KeyError, RuntimeError, pa.ArrowException, *_UNPACKING)
-_STREAMS: dict[bytes, Callable[..., Any]] = {
-    rb"\x1f\x8b": lambda file, mode: gzip.GzipFile("", mode, 6, file, 0),
-    rb"BZh\d1AY&SY": bz2.open,
-    rb"\xfd7zXZ\0": lzma.open,
-}
+_DAMAGE = (*DAMAGE, KeyError, pa.ArrowException)
 # These may hold an identifier that a search of their bytes does not show: xls, 7z, RAR, zstd, Arrow, Avro, ORC, SQLite.
 _UNSEARCHABLE = re.compile(
     rb"\xd0\xcf\x11\xe0|7z\xbc\xaf|Rar!\x1a|\x28\xb5\x2f\xfd|ARROW1|Obj\x01|ORC\W|SQLite format 3\0"
@@ -63,13 +55,13 @@ class Cleaner:
         head = source.read(4096)
         source.seek(0)
         found = self.found
-        stream = next((opener for magic, opener in _STREAMS.items() if re.match(magic, head)), None)
+        stream = compression_of(head)
         try:
             if depth > MAX_DEPTH or _UNSEARCHABLE.match(head):
                 raise ValueError("it cannot be searched")
             if head.startswith(b"PAR1"):
                 self._parquet(source, target)
-            elif head.startswith(b"PK\x03\x04"):
+            elif head.startswith(ZIP):
                 self._zip(source, target, depth)
             elif stream:
                 with stream(source, "rb") as inner, stream(target, "wb") as packed:
@@ -87,14 +79,14 @@ class Cleaner:
                 self._workbook(source, target)
                 return
             with zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED) as copy:
-                for member in archive.infolist():
-                    if self.finder.is_in(member.filename):  # named after the person, and so theirs
+                for name, member in zip_members(archive, everything=True):
+                    if self.finder.is_in(name):  # named after the person, and so theirs
                         self.found += 1
                         continue
                     with archive.open(member) as packed, tempfile.TemporaryFile(dir=self.scratch) as cleaned:
                         if self._member(packed, cleaned, depth):
                             cleaned.seek(0)
-                            with copy.open(member.filename, "w", force_zip64=True) as entry:
+                            with copy.open(name, "w", force_zip64=True) as entry:
                                 shutil.copyfileobj(cleaned, entry)
 
     def _member(self, source: Any, target: Any, depth: int) -> bool:
@@ -209,8 +201,9 @@ class Cleaner:
         return self.finder.blanked(str(value)) if self.finder.is_in(str(value)) else value
 
     def _lines(self, lines: Iterator[str]) -> Iterator[str]:
+        # The header is the line that names the subject, whichever delimiter the table was loaded with.
         first = list(islice(lines, 30))
-        headers = ((mark, _cells(_readable(line), mark)) for line in first for mark in ";\t|,")
+        headers = ((mark, _cells(_readable(line), mark)) for line in first for mark in DELIMITERS)
         mark, header = next(((mark, cells) for mark, cells in headers if self._places(cells)), (",", []))
         places = self._places(header)
         records = _joined(chain(first, lines), mark, len(header))

@@ -13,9 +13,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pilake.tax_ids import CPF_LIMIT, is_valid_cpf
+
 MISSING, UNUSABLE, NUMBER, TEXT, EMAIL, PSEUDONYM = range(6)
 PSEUDONYM_PATTERN = r"p_[0-9a-f]{32}"
-CPF_LIMIT = 10**11
 LONG_NUMBER = 10**8  # a smaller number says too little to be taken for a CPF on its own
 
 _NOTHING = {"", "-", "nan", "null", "none", "na", "n/a", "<na>"}
@@ -47,24 +48,15 @@ class Identities:
         return np.where(self.kinds == NUMBER, self.blocks[:, 0], 0).astype(np.int64)
 
     def is_cpf(self) -> np.ndarray:
-        return valid_cpfs(self.numbers)
+        return is_valid_cpf(self.numbers)
 
     def is_bad_cpf(self) -> np.ndarray:
         """Numbers as long as a CPF whose check digits are wrong."""
         numbers = self.numbers
-        return (numbers >= LONG_NUMBER) & (numbers < CPF_LIMIT) & ~valid_cpfs(numbers)
+        return (numbers >= LONG_NUMBER) & (numbers < CPF_LIMIT) & ~is_valid_cpf(numbers)
 
     def take(self, rows: np.ndarray) -> "Identities":
         return Identities(self.kinds[rows], self.blocks[rows])
-
-
-def valid_cpfs(numbers: np.ndarray) -> np.ndarray:
-    digits = [(numbers // 10**place % 10).astype(np.int16) for place in range(10, -1, -1)]
-    valid = (numbers < CPF_LIMIT) & (numbers % 11_111_111_111 != 0)  # equal digits pass the sums
-    for length in (9, 10):
-        total = sum(digit * (length + 1 - place) for place, digit in enumerate(digits[:length]))
-        valid &= total * 10 % 11 % 10 == digits[length]
-    return valid
 
 
 def canonical(text: str) -> tuple[int, int | str]:

@@ -12,9 +12,10 @@ from pilake.lake.names import plain_name
 from pilake.lake.types import TIMESTAMP
 from pilake.pipeline.purposes import purpose_name
 from pilake.privacy.consents import EVERY, SCHEMA
-from pilake.privacy.identifiers import CPF_LIMIT, LONG_NUMBER, NUMBER, identify
+from pilake.privacy.identifiers import LONG_NUMBER, NUMBER, identify
 from pilake.privacy.registry import Entry, Revision, revising
 from pilake.privacy.sheet import Sheet
+from pilake.tax_ids import CPF_LIMIT
 
 # The bases of articles 7 and 11, each with the other names that it goes by.
 BASES = {

@@ -1,12 +1,12 @@
 """A look at the start of a text file, with no data library."""
 
-import csv
 import re
 import zlib
-from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
+from pilake.sources.lines import detect_dialect, usual_width
+from pilake.tax_ids import is_valid_cpf
 from pilake.text import glimpse
 
 HEAD_BYTES = 64 << 10
@@ -23,11 +23,8 @@ def head_of(path: Path | str) -> str:
 
 
 def is_cpf(text: str) -> bool:
-    if not _CPF.fullmatch(text := text.strip().removesuffix(".0")):
-        return False
-    digits = [int(digit) for digit in re.sub(r"\D", "", text).zfill(11)]
-    sums = (sum(digit * (size + 1 - place) for place, digit in enumerate(digits[:size])) for size in (9, 10))
-    return len(set(digits)) > 1 and [total * 10 % 11 % 10 for total in sums] == digits[9:]
+    text = text.strip().removesuffix(".0")
+    return bool(_CPF.fullmatch(text) and is_valid_cpf(int(re.sub(r"\D", "", text))))
 
 
 def columns_of(head: str) -> dict[str, list[str]]:
@@ -36,11 +33,9 @@ def columns_of(head: str) -> dict[str, list[str]]:
     if head.lstrip().startswith(("{", "[")):
         for name, text, number in re.findall(r'"([^"\\]{1,100})"\s*:\s*(?:"([^"\\]*)"|(\d[\d.]*))', head):
             columns.setdefault(name, []).append(text or number)
-    elif "\0" not in head and (lines := head.splitlines()[:500]):
-        mark = max(";\t|,", key=lambda mark: sorted(line.count(mark) for line in lines)[len(lines) // 2])
-        with suppress(csv.Error, IndexError):
-            rows = list(csv.reader(lines, delimiter=mark))
-            width = Counter(map(len, filter(None, rows))).most_common(1)[0][0]
+    elif "\0" not in head and (text := head.lstrip("\r\n")):
+        rows = [line.cells for line in detect_dialect(text).split(text, most=500).lines if line.filled()]
+        if width := usual_width(list(map(len, rows))):
             header, *body = (row for row in rows if len(row) == width)
             if any(map(is_cpf, header)):  # there is none, and a value must not be shown as a name
                 header, body = [f"column_{place + 1}" for place in range(width)], [header, *body]

@@ -1,12 +1,11 @@
 """What the Superset and Dremio clients share: JSON calls, and errors that say whether a retry can help."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from dataclasses import dataclass, field
 from typing import Any
 
-import requests
-
 from pilake.errors import ConfigError, PilakeError, TransientError
+from pilake.http_client import Fault, HttpClient, json_of
 
 TIMEOUT = (10, 600)
 
@@ -24,13 +23,13 @@ class RefusedError(PilakeError):
     status = 0
 
 
-class Client(ABC):
+class Client(HttpClient):
     product = ""
 
     def __init__(self, login: Login) -> None:
+        # A proxy would not reach a stack's address.
+        super().__init__(timeout=TIMEOUT, environment=not login.url.startswith("http://"))
         self.login = login
-        self.session = requests.Session()
-        self.session.trust_env = not login.url.startswith("http://")  # a proxy would not reach a stack's address
         self.secrets = [login.password]
 
     @abstractmethod
@@ -57,20 +56,18 @@ class Client(ABC):
                 raise
             return None
 
+    def failure(self, fault: Fault, error: Exception, url: str) -> Exception:
+        return TransientError(
+            f"{self.product} at {self.login.url} does not answer: {type(error).__name__}.", "Check that it is up."
+        )
+
     def send(self, method: str, path: str, body: Any = None, **params: Any) -> Any:
-        server = f"{self.product} at {self.login.url}"
-        try:
-            reply = self.session.request(
-                method, self.login.url + path, json=body, params=params, timeout=TIMEOUT, allow_redirects=False
-            )
-        except requests.RequestException as error:
-            raise TransientError(f"{server} does not answer: {type(error).__name__}.", "Check that it is up.") from None
+        reply = self.request(method, self.login.url + path, json=body, params=params)
         if reply.status_code in (429, 502, 503, 504):
-            raise TransientError(f"{server} is not ready (status {reply.status_code}).", "Try again shortly.")
-        try:
-            content = reply.json() if reply.content else {}
-        except ValueError:
-            content = None
+            raise TransientError(
+                f"{self.product} at {self.login.url} is not ready (status {reply.status_code}).", "Try again shortly."
+            )
+        content = json_of(reply) if reply.content else {}
         if reply.status_code >= 400:
             refusal = RefusedError(f"{self.product} refused {method} {path}: {self._reason(content) or reply.reason}")
             refusal.status = reply.status_code

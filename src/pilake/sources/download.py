@@ -3,7 +3,7 @@
 import re
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from email.message import Message
 from pathlib import Path
 from typing import IO
@@ -12,6 +12,7 @@ from urllib.parse import unquote, urlsplit, urlunsplit
 import requests
 
 from pilake.errors import ConfigError, TransientError
+from pilake.http_client import TRANSIENT_STATUSES, Fault, HttpClient
 
 TIMEOUT = (15, 120)  # seconds to connect, and between bytes
 _SECRET = re.compile(
@@ -28,7 +29,7 @@ def public_url(url: str) -> str:
     return urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], parts.path, "&".join(query), ""))
 
 
-class Download:
+class Download(HttpClient):
     """One GET request: its headers are read at once, and its body at the first `open`."""
 
     def __init__(self, url: str, scratch: Path) -> None:
@@ -38,12 +39,13 @@ class Download:
             raise ConfigError("The address in `path` is not valid.", "Copy it again from the browser.") from None
         self._file = scratch / f"download-{uuid.uuid4().hex}"
         self._complete = False
-        with self._explained():
-            self._reply = requests.get(url, stream=True, timeout=TIMEOUT, headers={"User-Agent": "pilake"})
+        super().__init__(timeout=TIMEOUT)
+        with closing(self):  # the reply keeps its own connection open
+            self._reply = self.request("GET", url, stream=True, allow_redirects=True)
         status, headers = self._reply.status_code, self._reply.headers
         if status != 200:
             self._reply.close()
-            if status in (408, 425, 429) or status >= 500:
+            if status in TRANSIENT_STATUSES:
                 raise TransientError(f"{self.name} answered {status}.", "Try again later.")
             hint = (
                 "For a login, use `source: http` with a connection." if status in (401, 403) else "Check the address."
@@ -60,29 +62,21 @@ class Download:
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         if not self._complete:
-            with self._reply, self._explained(), self._file.open("wb") as file:
+            with self._reply, self.explained(self.name), self._file.open("wb") as file:
                 for chunk in self._reply.iter_content(1 << 20):
                     file.write(chunk)
             self._complete = True
         with self._file.open("rb") as saved:
             yield saved
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        """The client's own messages hold the whole address, secrets included."""
-        try:
-            yield
-        except requests.exceptions.SSLError:
-            raise ConfigError(
+    def failure(self, fault: Fault, error: Exception, url: str) -> Exception:
+        if isinstance(error, requests.exceptions.SSLError):
+            return ConfigError(
                 f"The certificate of {self.name} could not be verified.",
                 "If you trust its issuer, name the issuer's certificate in REQUESTS_CA_BUNDLE.",
-            ) from None
-        except (requests.TooManyRedirects, ValueError) as error:
-            raise ConfigError(
-                f"{self.name} cannot be fetched ({type(error).__name__}).", "Check the address."
-            ) from None
-        except requests.RequestException as error:
-            raise TransientError(
-                f"{self.name} could not be downloaded whole ({type(error).__name__}).",
-                "Check the network, and try again.",
-            ) from None
+            )
+        if isinstance(error, requests.TooManyRedirects | ValueError):
+            return ConfigError(f"{self.name} cannot be fetched ({type(error).__name__}).", "Check the address.")
+        return TransientError(
+            f"{self.name} could not be downloaded whole ({type(error).__name__}).", "Check the network, and try again."
+        )

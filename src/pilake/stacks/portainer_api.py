@@ -2,13 +2,13 @@
 
 import base64
 import json
-from http.cookiejar import DefaultCookiePolicy
 from typing import Any
 
 import requests
 from docker.api import APIClient
 
 from pilake.errors import ConfigError, PilakeError, TransientError
+from pilake.http_client import Fault, HttpClient
 
 DOCKER_ENVIRONMENTS = (1, 2, 4)  # a socket, an agent, an edge agent
 OLDEST = (2, 19)
@@ -24,43 +24,38 @@ class LoginError(ConfigError):
     """Portainer does not accept the key or the password."""
 
 
-class PortainerApi:
+class PortainerApi(HttpClient):
     def __init__(self, url: str, api_key: str = "", *, verify: bool | str = True) -> None:
+        # A proxy for the Internet cannot reach the worker's own network. With the cookie that a login sets, Portainer
+        # refuses every write that has no CSRF token.
+        super().__init__(timeout=60, verify=verify, environment=False, cookies=False)
         self.url = url.rstrip("/").removesuffix("/api")
         self.api_key = api_key
-        self._verify = verify
-        self._session = self._configure(requests.Session())
-
-    def _configure(self, session: Any) -> Any:
-        session.verify = self._verify
-        session.trust_env = False  # a proxy for the Internet cannot reach the worker's own network
-        # With the cookie that a login sets, Portainer refuses every write that has no CSRF token.
-        session.cookies.set_policy(DefaultCookiePolicy(allowed_domains=[]))
-        return session
+        self._waited = 0.0
 
     def call(self, method: str, path: str, *, timeout: float = 60, **options: Any) -> Any:
         """The JSON of a successful answer."""
         options.setdefault("headers", {"X-API-Key": self.api_key})
+        self._waited = timeout
+        response = self.request(method, f"{self.url}/api{path}", timeout=(10, max(timeout, 1)), **options)
+        if response.status_code >= 300:
+            raise self._error(response)
         try:
-            response = self._session.request(
-                method, f"{self.url}/api{path}", timeout=(10, max(timeout, 1)), allow_redirects=False, **options
-            )
-            if response.status_code >= 300:
-                raise self._error(response)
             return response.json() if response.content else None
-        except requests.JSONDecodeError:
+        except ValueError:
             raise ConfigError(f"{self.url} does not answer as Portainer does.", "Check its address and port.") from None
-        except requests.exceptions.SSLError:
-            raise ConfigError(
+
+    def failure(self, fault: Fault, error: Exception, url: str) -> Exception:
+        if isinstance(error, requests.exceptions.SSLError):
+            return ConfigError(
                 f"The certificate of Portainer at {self.url} is not trusted.",
                 "Name its file in PILAKE_PORTAINER_CA_FILE, or in the connection's extra `verify`.",
-            ) from None
-        except requests.ReadTimeout:
-            raise TransientError(f"Portainer at {self.url} was still working after {timeout:.0f} s.") from None
-        except (requests.exceptions.InvalidURL, requests.exceptions.MissingSchema, requests.exceptions.InvalidSchema):
-            raise ConfigError(f"'{self.url}' is not an address for Portainer.", "Write http://HOST:PORT.") from None
-        except requests.RequestException:
-            raise TransientError(f"Portainer at {self.url} does not answer.", "Check that it is running.") from None
+            )
+        if isinstance(error, requests.ReadTimeout):
+            return TransientError(f"Portainer at {self.url} was still working after {self._waited:.0f} s.")
+        if fault is Fault.ADDRESS:
+            return ConfigError(f"'{self.url}' is not an address for Portainer.", "Write http://HOST:PORT.")
+        return TransientError(f"Portainer at {self.url} does not answer.", "Check that it is running.")
 
     def _error(self, response: requests.Response) -> PilakeError:
         status = response.status_code
@@ -138,7 +133,7 @@ class PortainerApi:
         """The environment's Docker API, through Portainer."""
         path = f"/endpoints/{environment}/docker"
         version = self.call("GET", f"{path}/version")["ApiVersion"]
-        client = self._configure(APIClient("http://127.0.0.1:1", version=version, timeout=180))
+        client = self.configured(APIClient("http://127.0.0.1:1", version=version, timeout=180))
         client.base_url = f"{self.url}/api{path}"  # the constructor refuses an address with no port
         client.headers["X-API-Key"] = self.api_key
         return client

@@ -14,6 +14,7 @@ import requests
 
 from pilake.connections import Connection
 from pilake.errors import ConfigError, PilakeError, TransientError
+from pilake.http_client import TRANSIENT_STATUSES, Fault, HttpClient, json_of
 
 PUBLIC = "/api/public/v1"
 PAGE = 100
@@ -25,10 +26,12 @@ class AlreadyRunning(TransientError):
     """The connection has a job under way."""
 
 
-class Api:
+class Api(HttpClient):
     def __init__(self, connection: Connection, redact: Callable[[str], str]) -> None:
         if not connection.host:
             raise ConfigError(f"Connection '{connection.id}' has no host.", "Set it to the Airbyte server's URL.")
+        super().__init__(timeout=TIMEOUT, cookies=False)
+        self.session.headers["Connection"] = "close"  # a proxy may drop one that lies idle between two polls
         parts = urlsplit(connection.host if "://" in connection.host else f"http://{connection.host}")
         port = f":{connection.port}" if connection.port and not parts.port else ""
         self.url = f"{parts.scheme}://{parts.netloc}{port}{parts.path.rstrip('/').removesuffix(PUBLIC)}"
@@ -96,20 +99,16 @@ class Api:
         return {"Authorization": f"Bearer {self._token}"}
 
     def _send(self, method: str, path: str, **options: Any) -> requests.Response:
-        try:
-            # A redirect would carry the secrets in the body to wherever it points.
-            return requests.request(method, self.url + path, timeout=TIMEOUT, allow_redirects=False, **options)
-        except requests.RequestException as error:
-            raise TransientError(
-                f"{self.name} did not answer ({type(error).__name__}).",
-                "Check that it is up, or add `start_server: true` if abctl installed it on the worker.",
-            ) from None
+        return self.request(method, self.url + path, **options)
+
+    def failure(self, fault: Fault, error: Exception, url: str) -> Exception:
+        return TransientError(
+            f"{self.name} did not answer ({type(error).__name__}).",
+            "Check that it is up, or add `start_server: true` if abctl installed it on the worker.",
+        )
 
     def _content(self, reply: requests.Response, request: str) -> Any:
-        try:
-            content = reply.json()
-        except ValueError:
-            content = None
+        content = json_of(reply)
         if reply.status_code == 204 or (reply.status_code == 200 and content is not None):
             return content
         if reply.status_code in (401, 403):
@@ -121,7 +120,7 @@ class Api:
         message = f"{self.name} answered {request} with {reply.status_code}: {reason}"
         if reply.status_code == 409 and problem.get("title") == "try-again-later":
             raise AlreadyRunning(message)
-        if reply.status_code >= 500 or reply.status_code in (408, 429):
+        if reply.status_code in TRANSIENT_STATUSES:
             raise TransientError(message)
         raise ConfigError(message, f"Check this table's settings, and the host of connection '{self._connection.id}'.")
 

@@ -1,16 +1,12 @@
 """Unpacks gzip, bzip2, xz and zip within the limits, and chooses the members of an archive that are data."""
 
-import bz2
 import fnmatch
-import gzip
 import io
-import lzma
 import re
 import shutil
 import tempfile
 import zipfile
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +16,7 @@ from pilake.errors import DataError
 from pilake.sources.file import limits
 from pilake.sources.file.reading import Reading
 from pilake.sources.locate import LITTER
-from pilake.text import to_text
+from pilake.sources.packing import DAMAGE, disk_fault, zip_members
 
 DATA_SUFFIXES = (".csv", ".tsv", ".tab", ".psv", ".json", ".jsonl", ".ndjson", ".geojson", ".parquet", ".xlsx", ".xlsm")
 PACKED_SUFFIXES = (".gz", ".bz2", ".xz", ".zip")
@@ -29,12 +25,6 @@ DOCUMENTS = re.compile(
     r"|[^/]*\.(pdf|docx?|odt|md|html?|png|jpe?g|gif|xml|xsd|py|r|sas|sql|crc))",
     re.IGNORECASE,
 )
-
-STREAMS: dict[bytes, Callable[[IO[bytes]], Any]] = {
-    rb"\x1f\x8b": gzip.open,
-    rb"BZh\d1AY&SY": bz2.open,
-    rb"\xfd7zXZ\0": lzma.open,
-}
 
 
 @dataclass
@@ -65,11 +55,10 @@ def open_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, reading: Read
 
 
 def data_members(archive: zipfile.ZipFile, reading: Reading) -> list[tuple[str, zipfile.ZipInfo]]:
-    members = sorted(((_member_name(member), member) for member in archive.infolist()), key=lambda pair: pair[0])
     members = [
         (name, member)
-        for name, member in members
-        if not name.endswith("/") and not any(LITTER.fullmatch(part) for part in name.split("/") if part not in ".")
+        for name, member in sorted(zip_members(archive), key=lambda pair: pair[0])
+        if not any(LITTER.fullmatch(part) for part in name.split("/") if part not in ".")
     ]
     if pattern := (reading.settings.member or "").lower():
         chosen = [
@@ -107,14 +96,6 @@ def _mention_whole(archive: zipfile.ZipFile, members: list[tuple[str, zipfile.Zi
             reading.warn(f"{name} seems to repeat the rows of the other files, and all were loaded. Set `member`.")
 
 
-def _member_name(member: zipfile.ZipInfo) -> str:
-    """Without the flag for UTF-8, a name is UTF-8 all the same from macOS, and code page 850 from Windows."""
-    name = member.filename
-    if not member.flag_bits & 0x800:
-        name = to_text(name.encode("cp437", "replace"), legacy="cp850")
-    return name.replace("\\", "/")
-
-
 class _Unpacking(io.RawIOBase):
     def __init__(self, stream: IO[bytes], reading: Reading, budget: Budget) -> None:
         self._stream, self._reading, self._budget = stream, reading, budget
@@ -125,8 +106,8 @@ class _Unpacking(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         try:
             data = self._stream.read(len(buffer))
-        except (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, OSError) as error:
-            if getattr(error, "errno", None):  # the disk's fault, not the archive's
+        except DAMAGE as error:
+            if disk_fault(error):
                 raise
             raise _damaged(self._reading) from None
         self._budget.left -= len(data)

@@ -7,11 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pilake.sources.base import Reject
-from pilake.sources.file.cells import NOTE, TOTAL
+from pilake.sources.cells import NOTE, TOTAL
 from pilake.sources.file.head import kind_of
 from pilake.sources.file.layout import Layout
-from pilake.sources.file.lines import Line
 from pilake.sources.file.reading import Reading
+from pilake.sources.lines import Line
 
 NOTE_LINES = 150  # how far from the end the notes may start
 _BATCH_CELLS = 300_000

@@ -20,10 +20,10 @@ from pilake.sources.file.arrays import content
 from pilake.sources.file.blocks import TAIL_BYTES, Blocks
 from pilake.sources.file.body import table_parts
 from pilake.sources.file.layout import HEAD_LINES, Layout, find_layout
-from pilake.sources.file.lines import NO_DELIMITER, Dialect, Line, detect_dialect
 from pilake.sources.file.pieces import utf8_pieces
 from pilake.sources.file.reading import Reading
 from pilake.sources.file.typed import SAMPLE_BYTES, typed_rows
+from pilake.sources.lines import DELIMITERS, NO_DELIMITER, Dialect, Line, detect_dialect
 from pilake.text import glimpse
 
 BLOCK_BYTES = 2 << 20
@@ -53,11 +53,18 @@ def _head(text: Blocks, reading: Reading) -> tuple[Dialect, list[Line]]:
     if not text.ended and len(start) < HEAD_BYTES / 2:  # a short file: its last lines were held back
         text.give_back(start.encode(), unfinished=True)
         start = text.take(HEAD_BYTES).decode()
+    delimiter = settings.delimiter
     if hint := re.match(r'"?sep=([^\w\r\n])"?[,;\t]*(\r\n|\r|\n)', start):
-        settings = settings.model_copy(update={"delimiter": settings.delimiter or hint[1]})
+        delimiter = delimiter or hint[1]
         start = hint[2] + start[hint.end() :]
-    reading.check_width(max(start.partition("\n")[0].partition("\r")[0].count(mark) for mark in ",;\t|") // 2)
-    dialect = detect_dialect(start if settings.header else start.lstrip("\r\n"), settings)
+    reading.check_width(max(start.partition("\n")[0].partition("\r")[0].count(mark) for mark in DELIMITERS) // 2)
+    dialect = detect_dialect(
+        start if settings.header else start.lstrip("\r\n"),
+        delimiter=delimiter,
+        quote=settings.quote,
+        header=settings.header,
+        tidy=settings.tidy,
+    )
     reading.found["delimiter"] = "none" if dialect.delimiter == NO_DELIMITER else dialect.delimiter
     wanted = HEAD_LINES + (settings.header or 0)
     lines: list[Line] = []

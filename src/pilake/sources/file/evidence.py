@@ -8,10 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pilake.lake.names import plain_name
+from pilake.sources.cells import says_nothing
 from pilake.sources.file.arrays import holds
-from pilake.sources.file.cells import says_nothing
 from pilake.sources.file.dates import Moment, parse_moment
 from pilake.sources.file.numbers import Number, parse_number
+from pilake.tax_ids import CNPJ_DIGITS, CPF_DIGITS, has_check_digits
 
 BOOLEANS = {"true": True, "false": False, "verdadeiro": True, "falso": False}
 _MOST_DISTINCT = 1500
@@ -112,14 +113,8 @@ def _distinct(texts: pa.Array) -> list[tuple[str, int]]:
 
 
 def _is_document(text: str) -> bool:
-    if len(text) not in (11, 14) or not (text.isascii() and text.isdigit()):
-        return False
-    for size in (len(text) - 2, len(text) - 1):
-        weights = [2 + (place if len(text) == 11 else place % 8) for place in range(size)]
-        rest = sum(int(digit) * weight for digit, weight in zip(reversed(text[:size]), weights, strict=True)) % 11
-        if int(text[size]) != (11 - rest if rest > 1 else 0):
-            return False
-    return True
+    is_number = len(text) in (CPF_DIGITS, CNPJ_DIGITS) and text.isascii() and text.isdigit()
+    return is_number and bool(has_check_digits(int(text), len(text)))
 
 
 def names_a_code(name: str) -> bool:

@@ -10,7 +10,6 @@ from typing import IO, Any
 from pilake.sources.base import Reject, Rows
 from pilake.sources.file import limits
 from pilake.sources.file.archives import (
-    STREAMS,
     Budget,
     check_depth,
     data_members,
@@ -21,6 +20,7 @@ from pilake.sources.file.archives import (
 )
 from pilake.sources.file.delimited import read_delimited
 from pilake.sources.file.reading import Reading
+from pilake.sources.packing import ZIP, compression_of
 from pilake.text import glimpse
 
 KEEP_RAW = "To keep it as it is, set `format: raw`."
@@ -50,12 +50,11 @@ def read_any(
 
 def _read(file: IO[bytes], filename: str, reading: Reading, budget: Budget, depth: int) -> Iterator[Rows | Reject]:
     start = _peek(file)
-    opener = next((opener for magic, opener in STREAMS.items() if re.match(magic, start)), None)
-    if opener:
+    if opener := compression_of(start):
         check_depth(depth, reading)
-        with unpacked(opener(file), reading, budget) as inner:
+        with unpacked(opener(file, "rb"), reading, budget) as inner:
             yield from _read(inner, re.sub(r"(?i)\.(gz|bz2|xz)$", "", filename), reading, budget, depth + 1)
-    elif start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+    elif start.startswith(ZIP):
         with seekable(file, budget) as whole:
             yield from _read_zip(whole, reading, budget, depth)
     else:

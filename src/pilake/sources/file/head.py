@@ -4,10 +4,10 @@ import re
 from collections import Counter
 from itertools import islice, pairwise
 
-from pilake.sources.file.cells import NULLS, SIGN
+from pilake.sources.cells import NULLS, SIGN
 from pilake.sources.file.dates import parse_moment
-from pilake.sources.file.lines import Line, before_notes, usual_width
 from pilake.sources.file.numbers import parse_number
+from pilake.sources.lines import Line, before_notes, usual_width
 
 YEAR = re.compile(r"(1[89]|2[01])\d\d")
 

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from pilake.lake.names import plain_name
 from pilake.sources.file.head import YEAR, Head, is_label, kind_of
-from pilake.sources.file.lines import Line
 from pilake.sources.file.reading import NATIVE, Reading
+from pilake.sources.lines import Line
 
 HEAD_LINES = 200
 

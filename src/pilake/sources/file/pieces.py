@@ -7,7 +7,7 @@ from typing import IO
 import pyarrow as pa
 
 from pilake.errors import DataError
-from pilake.sources.file.cells import composed
+from pilake.sources.cells import composed
 from pilake.sources.file.reading import Reading
 from pilake.text import Decoder, EncodingError
 

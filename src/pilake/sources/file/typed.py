@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pilake.sources.base import Reject, Rows
+from pilake.sources.cells import NULLS, says_nothing
 from pilake.sources.file.arrays import completed, holds
-from pilake.sources.file.cells import NULLS, says_nothing
 from pilake.sources.file.choosing import TEXT, Column, choose_columns, declared_types
 from pilake.sources.file.dates import to_moments
 from pilake.sources.file.evidence import BOOLEANS

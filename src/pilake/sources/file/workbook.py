@@ -20,13 +20,13 @@ from openpyxl.worksheet._reader import WorkSheetParser
 
 from pilake.errors import ConfigError
 from pilake.sources.base import Reject, Rows
+from pilake.sources.cells import composed
 from pilake.sources.file import limits
 from pilake.sources.file.body import table_parts
-from pilake.sources.file.cells import composed
 from pilake.sources.file.layout import HEAD_LINES, find_layout
-from pilake.sources.file.lines import Line
 from pilake.sources.file.reading import NATIVE, Reading
 from pilake.sources.file.typed import typed_rows
+from pilake.sources.lines import Line
 
 _UNCOMPUTED = re.compile(rb"</f>(<v ?/>|<v></v>)?</c>")
 _DAMAGED = (

@@ -17,9 +17,9 @@ from urllib.parse import quote, unquote_plus, urlencode, urljoin, urlsplit
 import requests
 import urllib3
 
-from pilake import __version__
 from pilake.connections import Connection
 from pilake.errors import ConfigError, DataError, TransientError
+from pilake.http_client import TRANSIENT_STATUSES, Fault, HttpClient
 from pilake.pipeline.sources.http import HttpSource
 
 log = logging.getLogger("pilake")
@@ -29,7 +29,7 @@ LONGEST_BACKOFF = 60.0
 LONGEST_WAIT = 900.0  # past this, a task should give up its worker and be retried
 MAX_REDIRECTS = 10
 MAX_REPLY_BYTES = 64 << 30
-_RETRIED = {408, 425, 429, *range(500, 600)} - {501, 505}
+_RETRIED = TRANSIENT_STATUSES - {501, 505}
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,22 @@ class _Again(Exception):
         self.cause, self.wait = cause, wait
 
 
+class _Hosts(HttpClient):
+    """Either the API's own host, or all the others that it leads to."""
+
+    def failure(self, fault: Fault, error: Exception, url: str) -> Exception:
+        if fault is Fault.CERTIFICATE:
+            return ConfigError(
+                f"The certificate of {shown(url)} is not trusted, or has expired.",
+                "Name its authority's file in the connection's extra `verify`, or in REQUESTS_CA_BUNDLE.",
+            )
+        if fault is Fault.HEADER:
+            return ConfigError("A header or a token holds a line break or another character that HTTP cannot carry.")
+        if fault is Fault.ADDRESS:
+            return ConfigError(f"{shown(url)} {fault.value}.", "Check `url` and `paging`.")
+        return _Again(fault.value)
+
+
 class Client:
     def __init__(self, spec: HttpSource, connection: Connection | None, scratch: Path) -> None:
         self._spec, self._file = spec, scratch / "reply"
@@ -69,8 +85,10 @@ class Client:
             )
         self._headers = {**_credentials(spec, connection), **spec.headers}
         self._token = {spec.token_param: connection.password} if connection and spec.token_param else {}
-        self._verify = _verify(connection)
-        self._home, self._away = requests.Session(), requests.Session()  # cookies are credentials too
+        # Cookies are credentials too, so other hosts get a session of their own.
+        timeout = spec.request_timeout.total_seconds()
+        self._home = _Hosts(timeout=timeout, verify=_verify(connection), netrc=False)
+        self._away = _Hosts(timeout=timeout, netrc=False)
 
     def close(self) -> None:
         self._home.close()
@@ -95,38 +113,25 @@ class Client:
 
     def _follow(self, request: Request, expected: tuple[int, ...]) -> Reply:
         for _ in range(MAX_REDIRECTS + 1):
-            try:
-                with self._send(request) as response:
-                    if not response.is_redirect:
-                        return self._reply(request, response, expected)
-                    request = replace(request, url=urljoin(request.url, self._home.get_redirect_target(response)))
-                    if response.status_code not in (307, 308):
-                        request = Request(request.url)
-            except (requests.RequestException, urllib3.exceptions.HTTPError, ValueError) as error:
-                raise _failure(request.url, error) from None
+            with self._home.explained(request.url), self._send(request) as response:
+                if not response.is_redirect:
+                    return self._reply(request, response, expected)
+                request = replace(request, url=urljoin(request.url, self._home.session.get_redirect_target(response)))
+                if response.status_code not in (307, 308):
+                    request = Request(request.url)
         raise DataError(f"{shown(self.url)} redirects more than {MAX_REDIRECTS} times.", "Check `url` and the login.")
 
     def _send(self, request: Request) -> requests.Response:
         home = _same_host(self.url, request.url)
-        session = self._home if home else self._away
-        headers = {"User-Agent": f"pilake/{__version__}", "Accept": "application/json, */*;q=0.8"}
+        headers = {"Accept": "application/json, */*;q=0.8"}
         body = None
         if request.body is not None and home:
             headers["Content-Type"] = "application/json"
             body = json.dumps(request.body, default=lambda moment: moment.isoformat()).encode()
         url = with_params(request.url, self._token) if home else without_params(request.url, set(self._token))
-        prepared = session.prepare_request(
-            requests.Request(
-                request.method,
-                url,
-                {**headers, **(self._headers if home else {})},
-                data=body,
-                auth=lambda unchanged: unchanged,  # or else ~/.netrc would add credentials of its own
-            )
-        )
-        settings = session.merge_environment_settings(url, {}, True, self._verify if home else True, None)
-        timeout = self._spec.request_timeout.total_seconds()
-        return session.send(prepared, timeout=timeout, allow_redirects=False, **settings)
+        headers |= self._headers if home else {}
+        hosts = self._home if home else self._away
+        return hosts.request(request.method, url, headers=headers, data=body, stream=True)
 
     def _reply(self, request: Request, response: requests.Response, expected: tuple[int, ...]) -> Reply:
         status, wait = response.status_code, _retry_after(response)
@@ -238,21 +243,3 @@ def _limited(pieces: Iterator[bytes], url: str) -> Iterator[bytes]:
         if size > MAX_REPLY_BYTES:
             raise DataError(f"{shown(url)} sent more than {MAX_REPLY_BYTES >> 30} GiB in one reply.", "Use `paging`.")
         yield piece
-
-
-def _failure(url: str, error: Exception) -> Exception:
-    """The library's messages quote the whole address and sometimes a header, so none of them is passed on."""
-    if "CERTIFICATE_VERIFY_FAILED" in str(error):
-        return ConfigError(
-            f"The certificate of {shown(url)} is not trusted, or has expired.",
-            "Name its authority's file in the connection's extra `verify`, or in REQUESTS_CA_BUNDLE.",
-        )
-    if isinstance(error, requests.exceptions.InvalidHeader | UnicodeError) or "Invalid header" in str(error):
-        return ConfigError("A header or a token holds a line break or another character that HTTP cannot carry.")
-    if isinstance(error, ValueError):
-        return ConfigError(f"{shown(url)} is not an HTTP address.", "Check `url` and `paging`.")
-    if isinstance(error, requests.Timeout) or "timed out" in str(error):
-        return _Again("did not answer in time")
-    if "NameResolutionError" in str(error):
-        return _Again("has a host name that was not found")
-    return _Again("could not be reached" if "NewConnectionError" in str(error) else "cut the connection")

@@ -1,12 +1,9 @@
 """The documents in a zip archive, and in the archives inside it."""
 
-import errno
-import lzma
 import re
 import shutil
 import struct
 import tempfile
-import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -16,12 +13,12 @@ from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile, ZipInfo
 from pilake.errors import TransientError
 from pilake.sources.nfe.feed import KEPT_OF_OVERSIZED
 from pilake.sources.nfe.plain import MAX_BYTES, TOO_LARGE
+from pilake.sources.packing import DAMAGE, ZIP, disk_fault, zip_members
 
 # Archives that cannot be opened are listed too, so that they are rejected and not overlooked.
 _TAR = (".tar", ".tar.gz", ".tgz")
 SUFFIXES = (".xml", ".xml.gz", ".zip", ".rar", ".7z", *_TAR)
-ZIP, _OTHER_ARCHIVES = (b"PK\3\4", b"PK\5\6"), (b"Rar!", b"7z\xbc\xaf")
-DAMAGE = (BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError, OverflowError, RuntimeError, OSError)
+_OTHER_ARCHIVES = (b"Rar!", b"7z\xbc\xaf")
 MAX_NESTING = 4
 MAX_INNER_BYTES = 4 << 30
 _NOT_XML = b"<other/>"  # stands for a member that is counted without being read, such as a PDF
@@ -34,10 +31,7 @@ Member = tuple[str, Callable[[], tuple[bytes, str]]]  # its name, and a function
 
 def members(archive: ZipFile, scratch: Path, folder: str = "", depth: int = 1) -> Iterator[Member]:
     copies: dict[str, int] = {}
-    for item in archive.infolist():
-        name = item.filename.replace("\\", "/")
-        if name.endswith("/") or name.startswith("__MACOSX/") or "/._" in f"/{name}":
-            continue
+    for name, item in zip_members(archive):
         # A zip may hold one name twice, and an invoice's id comes from the name of its document.
         copy = copies[name] = copies.get(name, 0) + 1
         label = folder + name if copy == 1 else f"{folder}{name} #{copy}"
@@ -111,9 +105,8 @@ def _as_gzip(archive: ZipFile, item: ZipInfo) -> bytes:
 
 def raise_disk_fault(error: Exception) -> None:
     """An archive that is rejected as damaged is never read again, so a failing disk or share must not pass for that."""
-    for cause in (error, error.__context__):  # zipfile wraps some of them
-        if isinstance(cause, OSError) and cause.errno not in (None, errno.EINVAL):
-            raise TransientError(f"A disk failed while an archive was read: {cause.strerror}.", "Run again.") from None
+    if fault := disk_fault(error):
+        raise TransientError(f"A disk failed while an archive was read: {fault.strerror}.", "Run again.") from None
 
 
 def _damage(item: ZipInfo, error: Exception) -> str:

@@ -14,9 +14,10 @@ from pilake.errors import ConfigError
 from pilake.pipeline.sources.nfe import NfeSource
 from pilake.sources.base import SourceContext
 from pilake.sources.locate import Located, locate
-from pilake.sources.nfe.archives import DAMAGE, SUFFIXES, ZIP, limited, members, problem_of, raise_disk_fault
+from pilake.sources.nfe.archives import SUFFIXES, limited, members, problem_of, raise_disk_fault
 from pilake.sources.nfe.feed import KEPT_OF_OVERSIZED, Document, Entry
 from pilake.sources.nfe.plain import MAX_BYTES
+from pilake.sources.packing import DAMAGE, ZIP
 
 _AHEAD = 16
 _FROM_DISK = 64

@@ -1,13 +1,16 @@
-"""Delimited text as rows of cells, read leniently and slowly. Well-formed stretches go through Arrow instead."""
+"""Delimited text as rows of cells, read leniently and slowly. Well-formed stretches go through Arrow instead.
+
+`pilake check` looks into files with this module, so it imports no data library.
+"""
 
 import re
 from collections import Counter
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from pilake.pipeline.sources.file import ReadSettings
-from pilake.sources.file.cells import NOTE
+from pilake.sources.cells import NOTE
 
+DELIMITERS = "\t;|,"  # those that are detected; the first wins a tie
 NO_DELIMITER = "\x1f"
 _LINE = re.compile(r"([^\r\n]*)(\r\n|\r|\n|\Z)")
 _LINE_END = re.compile(r"\r\n|\r|\n")
@@ -130,22 +133,29 @@ def before_notes(lines: list[Line]) -> list[Line]:
     return kept
 
 
-def detect_dialect(text: str, settings: ReadSettings) -> Dialect:
-    """The delimiter that gives the first lines the most even width."""
-    quote = '"' if settings.quote is None else settings.quote or ""
-    delimiter = settings.delimiter
+def detect_dialect(
+    text: str,
+    *,
+    delimiter: str | None = None,
+    quote: str | Literal[False] | None = None,
+    header: int | None = None,
+    tidy: bool = True,
+) -> Dialect:
+    """The delimiter that gives the first lines the most even width. The options are a file source's settings."""
+    detect_quote = quote is None
+    quote = '"' if detect_quote else quote or ""
     if not delimiter:
-        if isinstance(settings.header, int) and settings.header > 1:
-            text = _LINE_END.split(text, settings.header - 1)[-1]
-        scores = {mark: _evenness(text, Dialect(mark, quote)) for mark in "\t;|," if mark in text}
+        if header and header > 1:
+            text = _LINE_END.split(text, header - 1)[-1]
+        scores = {mark: _evenness(text, Dialect(mark, quote)) for mark in DELIMITERS if mark in text}
         delimiter = max(scores, key=scores.__getitem__) if any(scores.values()) else NO_DELIMITER
-    if settings.quote is None and re.match(rf"'[^'\r\n]*'{re.escape(delimiter)}'", text):
+    if detect_quote and re.match(rf"'[^'\r\n]*'{re.escape(delimiter)}'", text):
         quote = "'"
-    dialect = Dialect(delimiter, quote, tidy=settings.tidy)
+    dialect = Dialect(delimiter, quote, tidy=tidy)
     if delimiter == NO_DELIMITER and text.startswith('"'):
         inside = [line.cells[0] for line in dialect.split(text, most=20).lines if line.cells[0]]
-        for mark in "\t;|,":
-            inner = Dialect(mark, quote, tidy=settings.tidy)
+        for mark in DELIMITERS:
+            inner = Dialect(mark, quote, tidy=tidy)
             widths = {len(line.cells) for line in inner.split("\n".join(inside)).lines}
             if len(inside) > 1 and len(widths) == 1 and min(widths) > 1 and f"{mark} " not in inside[0]:
                 inner.wrapped = True
