@@ -7,6 +7,7 @@ to load, so it is not asked about ASCII or UTF-8.
 import codecs
 import re
 from collections.abc import Callable
+from itertools import islice
 from typing import NamedTuple
 
 WINDOWS = "cp1252"
@@ -17,17 +18,18 @@ _OTHER_SCRIPTS = ("cp1251", "gb18030", "cp932")
 # confidence in each is therefore weighted, and Windows-1252 has a head start.
 _WEIGHTS = {
     **dict.fromkeys((*_UNICODE, WINDOWS, "iso8859-1"), 1.0),
-    **dict.fromkeys(("cp850", "mac-roman"), 0.65),
+    **dict.fromkeys(("cp850", "mac-roman"), 0.5),
     **dict.fromkeys(_OTHER_SCRIPTS, 0.1),
 }
-_HEAD_START = 0.005
-_SAMPLE_BYTES = 64 << 10
+_HEAD_START = 0.01
+_DOUBT = 1.2  # Windows-1252 is uncertain if the detector prefers another encoding by this factor.
 # Windows-1252 as browsers define it: its five unused bytes stand for what they do in Latin-1.
 _WINDOWS_TABLE = "".join(bytes([byte]).decode(WINDOWS, "ignore") or chr(byte) for byte in range(256))
 _SAME_IN_LATIN_1 = bytes([*range(0x80), *range(0xA0, 0x100)])
 # UTF-16 and UTF-32 with no byte-order mark are valid UTF-8 too, so their zeros must send them to the detector.
 _WIDE = re.compile(rb"\xff\xfe|\xfe\xff|.{0,3}\0", re.DOTALL)
-_NOT_ASCII = re.compile(rb"[\x80-\xff]")
+# What is not ASCII, with a little of its context. A table's numbers and codes would drown it out.
+_ACCENTS = re.compile(rb"(?:[\0-\x7f]{0,4}[\x80-\xff])++[\0-\x7f]{0,4}")
 _UTF8_ACCENT = re.compile(rb"\xc3[\x81\x83\x87\x89\x95\xa1-\xa3\xa7\xa9\xaa\xad\xb3-\xb5\xba]")
 
 
@@ -79,20 +81,18 @@ def detect_encoding(piece: bytes, legacy: str | None = None, *, cut: bool = Fals
                 return Detected(legacy)
     import chardet
 
-    accent = None if wide else _NOT_ASCII.search(piece)
-    start = max(0, accent.start() - 64) if accent else 0
-    candidates = chardet.detect_all(
-        piece[start : start + _SAMPLE_BYTES], ignore_threshold=True, include_encodings=_WEIGHTS, compat_names=False
-    )
-    names = [codec_for(found["encoding"] or WINDOWS) for found in candidates]
-    scores = {WINDOWS: _HEAD_START}
-    for name, found in zip(names, candidates, strict=True):
-        score = found["confidence"] * _WEIGHTS[name] + _HEAD_START * (name == WINDOWS)
-        scores[name] = max(score, scores.get(name, 0))
-    best = max(scores, key=scores.__getitem__)
+    sample = piece if wide else b"\n".join(found[0] for found in islice(_ACCENTS.finditer(piece), 1000))
+    candidates = chardet.detect_all(sample, ignore_threshold=True, include_encodings=_WEIGHTS, compat_names=False)
+    confidence = {WINDOWS: 0.0}
+    for found in candidates:
+        name = codec_for(found["encoding"] or WINDOWS)
+        confidence[name] = max(found["confidence"] if found["encoding"] else 0, confidence.get(name, 0))
+    best = max(confidence, key=lambda name: confidence[name] * _WEIGHTS[name] + _HEAD_START * (name == WINDOWS))
     if best in _UNICODE:
         return Detected(best)
-    return Detected(legacy) if legacy else Detected(best, certain=best == names[0] == WINDOWS)
+    if legacy:
+        return Detected(legacy)
+    return Detected(best, certain=best == WINDOWS and max(confidence.values()) <= _DOUBT * confidence[WINDOWS])
 
 
 class Decoder:
