@@ -30,7 +30,8 @@ class MasterClient:
         self._timeout = timeout
 
     def call(self, method: str, path: str, body: bytes | None = None) -> bytes:
-        url = self.url + quote(path)
+        # Unless its dots are escaped, requests resolves `..` in a path, which then names some other route.
+        url = self.url + quote(path).replace(".", "%2E")
         status, content = fetch(url, method, body, token=self._key, ca_file=self._ca_file, timeout=self._timeout)
         if status == 200:
             return content
