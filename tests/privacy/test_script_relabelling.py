@@ -163,6 +163,12 @@ def test_a_relabelled_name_is_withheld_and_a_proven_dose_is_not(guarded, way):
     assert said.count("Warning") == (way in UNPROVEN or way == "header changed within a file")
 
 
+def test_swapped_labels_withhold_both_columns(guarded):
+    _, printed, said = guarded(sql("SELECT cpf, dose AS nome, nome AS dose FROM people") + "\nshow(df)")
+    assert values_in(printed) == values_of(["nome", "dose"], ["ana", "duda"])
+    assert "Warning" not in said
+
+
 def test_the_warning_comes_once_and_says_how_to_give_the_proof(guarded):
     _, _, said = guarded('for df in pd.read_csv("changed.csv", chunksize=1):\n    show(df)')
     (warning,) = [line for line in said.splitlines() if line.startswith("Warning")]

@@ -42,11 +42,11 @@ def filter_frame(
     denied = {name: rows[verdict.released] for name, rows in verdict.denied.items()}
     for position, requirement in enumerate(requirements):
         certain, possible = (_any_of(denied, names, len(flat)) for names in (requirement.certain, requirement.possible))
+        if possible.any() and flat.iloc[possible & ~certain, position].notna().any():
+            result.unproven[labels[position] or "the index"] = requirement.advice
         if (withheld := certain | possible).any():
             flat.isetitem(position, _nullable(flat.iloc[:, position]).mask(withheld))
             result.tally.blank("|".join(sorted(requirement.certain)) or "unproven", int(withheld.sum()))
-        if (possible & ~certain).any():
-            result.unproven[labels[position] or "the index"] = requirement.advice
         # The list of categories is written to outputs too, so it must not keep a withheld value.
         kind = flat.dtypes.iloc[position]
         if isinstance(kind, pd.CategoricalDtype) and (requirement.certain or requirement.possible or not kind.ordered):
