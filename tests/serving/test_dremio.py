@@ -134,8 +134,10 @@ def test_publishing_again_changes_nothing_and_a_run_refreshes_the_metadata(s3_sh
     standin.changes.clear()
     assert "Published in Dremio." in s3_shop.cli("publish", check=True).stdout
     add_order(s3_shop, 61, "1.00")
+    s3_shop.settings({"PILAKE_DREMIO_URL": ""})
     s3_shop.run("shop")
-    assert orders(Dremio(standin.login)) == 59  # Dremio caches a table's files
+    assert orders(Dremio(standin.login)) == 59  # Dremio caches a table's files, and this run has not published.
+    s3_shop.settings({"PILAKE_DREMIO_URL": standin.login.url})
     s3_shop.cli("run", "shop", check=True)
     assert orders(Dremio(standin.login)) == 60 and standin.changes == []
 
