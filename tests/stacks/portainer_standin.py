@@ -274,7 +274,7 @@ class Handler(BaseHTTPRequestHandler):
         with self.server.saving:
             self.db["last_stack"] += 1
             stack = {"Id": self.db["last_stack"], "Name": name, "Type": 2, "EndpointId": endpoint["Id"]}
-        stack.update(Env=self.body.get("env") or [], Status=ACTIVE)
+        stack.update(Env=self.body.get("env") or [], Status=ACTIVE, UpdateDate=0)
         self.server.folder(stack).mkdir(parents=True)
         (self.server.folder(stack) / "docker-compose.yml").write_text(self.body["stackfilecontent"])
         if self.server.recent:
@@ -291,6 +291,7 @@ class Handler(BaseHTTPRequestHandler):
             raise Refusal(409, "Unable to update stack", "Stack deployment is already in progress")
         file = self.server.folder(stack) / "docker-compose.yml"
         earlier, changes = file.read_text(), {"Env": self.body.get("env") or [], "EndpointId": endpoint["Id"]}
+        changes["UpdateDate"] = int(time.time())  # Only an update sets it. A start or a stop does not.
         file.write_text(self.body["stackfilecontent"])
         if self.server.recent:
             stack.update(changes)

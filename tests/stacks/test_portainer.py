@@ -4,13 +4,17 @@ These tests run against the stand-in, as both generations. With PILAKE_TEST_PORT
 PILAKE_TEST_PORTAINER_PASSWORD they run against that server instead, and make and delete stacks called `contract-*`.
 """
 
+import json
 import os
 import secrets
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
 import requests
+import yaml
 
 from pilake.errors import ConfigError, TransientError
 from pilake.stacks.definition import Stack, load_stack
@@ -222,6 +226,114 @@ def test_a_container_outside_compose_is_started_and_stopped_but_never_removed(su
     subject.docker.remove_container(made)
     with pytest.raises(ConfigError, match="has no container"):
         subject.portainer.start(subject.stack)
+
+
+def made_in_portainer(subject, variables=None, **services):
+    """Make the stack as a person does in Portainer's UI, and forget its file. Gives a check that it is unchanged."""
+    content = yaml.safe_dump({"services": {name: {**spec, "network_mode": "none"} for name, spec in services.items()}})
+    env = [{"name": name, "value": value} for name, value in (variables or {}).items()]
+    body, where = {"Name": subject.name, "StackFileContent": content, "Env": env}, subject.portainer.environment
+    made = subject.api.call("POST", "/stacks/create/standalone/string", params={"endpointId": where}, json=body)
+    wait_for(lambda: subject.record["Status"] == ACTIVE, "the deployment")
+    subject.stack = subject.portainer.external_stack(subject.name)
+
+    def unchanged():
+        stored = subject.api.call("GET", f"/stacks/{made['Id']}/file")["StackFileContent"]
+        return (subject.record["Env"], subject.record["UpdateDate"], stored) == (env, 0, content)
+
+    return unchanged
+
+
+def test_a_stack_made_in_portainer_starts_from_every_state_and_is_never_updated_or_deleted(subject):
+    slow = service("sleep 1; touch /ready; exec sleep infinity", environment={"REGION": "${REGION}"})
+    unchanged = made_in_portainer(subject, {"REGION": "Sul"}, main=slow, job={"image": IMAGE, "command": ["true"]})
+    subject.start()
+    main, job = f"{subject.name}-main-1", f"{subject.name}-job-1"
+    wait_for(lambda: not subject.docker.inspect_container(job)["State"]["Running"], "the job")
+    first = subject.containers
+    subject.start()  # while it runs
+    assert subject.containers == first
+    subject.docker.kill(main)  # as after a reboot
+    subject.start()
+    subject.stop()
+    assert subject.record["Status"] == INACTIVE
+    subject.start()
+    found = subject.docker.inspect_container(main)
+    assert found["State"]["Health"]["Status"] == "healthy" and "REGION=Sul" in found["Config"]["Env"]
+    subject.stop()
+    assert unchanged()
+
+
+def test_a_stopped_service_of_a_stack_made_in_portainer_is_started_beside_the_others(subject):
+    unchanged = made_in_portainer(subject, one=service(), two=service())
+    first = subject.containers
+    subject.docker.kill(first[1])
+    subject.start()
+    assert subject.containers == first and unchanged()
+
+
+def test_a_stack_made_in_portainer_that_fails_is_logged_without_its_secrets(subject, caplog):
+    dies = service("echo refused ${db_password}; sleep 1; exit 3")
+    unchanged = made_in_portainer(subject, {"db_password": "hunter22"}, main=dies)
+    with pytest.raises(TransientError, match="exited with status 3"):
+        subject.portainer.start(subject.stack)
+    assert "refused ***" in caplog.text and "hunter22" not in caplog.text
+    assert unchanged()
+
+
+# Runs the operators that are named by each line of its input, and answers with the error, if any.
+OPERATORS = """
+import json, sys
+import pilake.airflow
+
+for line in sys.stdin:
+    name, arguments = json.loads(line)
+    try:
+        getattr(pilake.airflow, name)(task_id="task", **arguments).execute({})
+        print("answer:", flush=True)
+    except Exception as error:
+        print("answer:", error, flush=True)
+"""
+
+
+@pytest.fixture
+def operate(subject, tmp_path):
+    connection = json.dumps({"conn_type": "portainer", "host": subject.api.url, "password": subject.api.api_key})
+    env = {**os.environ, "AIRFLOW_HOME": str(tmp_path), "AIRFLOW_CONN_PORTAINER_DEFAULT": connection}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", OPERATORS], env=env, **pipes) as process:
+
+        def operate(verb, **arguments):
+            request = [f"Portainer{verb}Operator", {"stack": subject.name, **arguments}]
+            print(json.dumps(request), file=process.stdin, flush=True)
+            return next(line for line in process.stdout if line.startswith("answer:")).removeprefix("answer:").strip()
+
+        yield operate
+
+
+def test_the_operators_need_no_file_and_destroy_nothing_that_portainer_cannot_make_again(subject, operate):
+    subject.leave_a_container()  # It belongs to a Compose project that was not made through Portainer.
+    assert f"Portainer has no Compose stack '{subject.name}'" in operate("Start")
+    assert operate("Stop") == ""
+    assert subject.containers and not subject.portainer.engine.is_running(subject.stack)
+    subject.portainer.engine.remove_leftovers(subject.name)
+
+    unchanged = made_in_portainer(subject, main=service())
+    for arguments in ({}, {"workspace": str(subject.project.root)}):
+        assert operate("Stop") == ""
+        assert not subject.containers and subject.record["Status"] == INACTIVE
+        assert operate("Start", **arguments) == ""
+        assert subject.portainer.engine.is_ready(subject.stack)
+    assert unchanged()
+
+
+def test_a_failed_start_stops_a_stack_made_in_portainer_only_if_it_was_not_running(subject, operate):
+    unchanged = made_in_portainer(subject, main=service("exec sleep infinity", retries=5))
+    assert "is unhealthy" in operate("Start", start_timeout=600)
+    assert subject.portainer.engine.is_running(subject.stack)
+    subject.stop()
+    assert "is unhealthy" in operate("Start")
+    assert not subject.containers and unchanged()
 
 
 def test_logins(api):

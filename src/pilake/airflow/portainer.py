@@ -1,6 +1,7 @@
 """A hook and operators for any Portainer and any of its Docker environments. They take no lease and keep no budget."""
 
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,7 @@ from pilake.airflow.workspaces import workspace_at
 from pilake.errors import ConfigError, PilakeError
 
 if TYPE_CHECKING:
+    from pilake.stacks.definition import Stack
     from pilake.stacks.portainer import Portainer
     from pilake.stacks.portainer_api import PortainerApi
 
@@ -63,32 +65,66 @@ class PortainerHook(BaseHook):
         except PilakeError as error:
             return False, str(error)
 
-    def start_stack(self, stack: str, workspace: str | Path) -> None:
-        """Create or update the stack from ``stacks/NAME``, and return once it is healthy. Its images must be ready."""
-        from pilake.stacks.definition import load_stack
+    def start_stack(self, stack: str, workspace: str | Path | None = None, *, timeout: float | None = None) -> None:
+        """Start a stack, and return once it is healthy. Its images must be on the environment or in a registry.
 
-        found, backend = workspace_at(workspace), self._backend()
-        network = found.setting("PILAKE_NETWORK", "pilake")
-        definition = load_stack(found, stack, stack, {"PILAKE_NETWORK": network})
-        backend.engine.provide_network(network)
+        If the workspace has ``stacks/NAME``, the stack is created or updated from it. Otherwise Portainer must have
+        the stack, which is started as it is there. ``timeout`` is in seconds.
+        """
+        backend = self._backend()
+        definition = _from_workspace(backend, stack, workspace) or _in_portainer(backend, stack)
+        if definition is None:
+            raise ConfigError(
+                f"Portainer has no Compose stack '{stack}' that it can start. "
+                f"It has: {', '.join(sorted(backend.records())) or 'none'}.",
+                f"Add it in Portainer, or write stacks/{stack}/docker-compose.yml and pass `workspace`.",
+            )
+        if timeout is not None:
+            definition = replace(definition, timeout=timeout)
+        in_use = definition.external and backend.engine.is_running(definition)
         try:
             backend.start(definition)
         except BaseException:
-            with suppress(PilakeError):
-                backend.stop(definition)
+            if not in_use:
+                with suppress(PilakeError):
+                    backend.stop(definition)
             raise
 
     def stop_stack(self, stack: str) -> None:
-        """Return once the stack has no containers. Its volumes stay."""
-        from pilake.stacks.definition import AIRBYTE_CONTAINER, Stack
+        """Return once nothing of the stack runs. It stays in Portainer, and so do its volumes."""
+        from pilake.stacks.definition import Stack
 
-        container = AIRBYTE_CONTAINER if stack == "airbyte" else ""
-        self._backend().stop(Stack(name=stack, project=stack, container=container, memory=0))
+        backend = self._backend()
+        if definition := _in_portainer(backend, stack):
+            backend.stop(definition)
+            return
+        # Portainer could not make these containers again, so they are not removed.
+        self.log.warning("Portainer has no Compose stack '%s'. Any containers of that project are stopped.", stack)
+        backend.engine.stop_container(Stack(name=stack, project=stack, memory=0))
 
     def _backend(self) -> "Portainer":
         from pilake.stacks.portainer import Portainer
 
         return Portainer(self.get_conn(), self.environment or self._connection.extra_dejson.get("environment") or "")
+
+
+def _from_workspace(backend: "Portainer", name: str, workspace: str | Path | None) -> "Stack | None":
+    from pilake.stacks.definition import load_stack, stack_file
+
+    if workspace is None or not stack_file(found := workspace_at(workspace), name):
+        return None
+    network = found.setting("PILAKE_NETWORK", "pilake")
+    definition = load_stack(found, name, name, {"PILAKE_NETWORK": network})
+    backend.engine.provide_network(network)
+    return definition
+
+
+def _in_portainer(backend: "Portainer", name: str) -> "Stack | None":
+    """Portainer's own stack of this name. If it has none, `airbyte` means the container that abctl made."""
+    from pilake.stacks.definition import AIRBYTE_CONTAINER, Stack
+
+    found = backend.external_stack(name)
+    return Stack(name=name, container=AIRBYTE_CONTAINER, memory=0) if not found and name == "airbyte" else found
 
 
 class _PortainerOperator(StoppableOperator):
@@ -108,24 +144,30 @@ class _PortainerOperator(StoppableOperator):
 
 
 class PortainerStartOperator(_PortainerOperator):
-    """Starts a stack and waits until it is healthy. It can be repeated, and a failed start leaves no container.
+    """Starts a stack and waits until it is healthy. It can be repeated, and a failed start is undone.
 
-    :param stack: the name of a folder in ``stacks/``, which is also its name in Portainer.
-    :param workspace: any path in the workspace, usually ``__file__``.
+    :param stack: its name in Portainer.
+    :param workspace: any path in a workspace, usually ``__file__``. If that has ``stacks/NAME``, the stack is created
+        or updated from it. Otherwise the stack that Portainer has is started as it is.
+    :param start_timeout: the seconds that it has to become healthy. The default is its file's ``timeout``, or 300.
     :param portainer_conn_id: see :class:`PortainerHook`.
     :param environment: the name of the Docker environment, if Portainer has several.
     """
 
-    def __init__(self, *, workspace: str | Path, **kwargs: Any) -> None:
+    def __init__(
+        self, *, workspace: str | Path | None = None, start_timeout: float | None = None, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
-        self.workspace = str(workspace)
+        self.workspace = None if workspace is None else str(workspace)
+        self.start_timeout = start_timeout
 
     def _work(self, context: Context) -> None:
-        PortainerHook(self.portainer_conn_id, self.environment).start_stack(self.stack, self.workspace)
+        hook = PortainerHook(self.portainer_conn_id, self.environment)
+        hook.start_stack(self.stack, self.workspace, timeout=self.start_timeout)
 
 
 class PortainerStopOperator(_PortainerOperator):
-    """Stops a stack, whoever is using it. It can be repeated.
+    """Stops a stack, whoever is using it, and does not delete it. It can be repeated.
 
     :param stack: its name in Portainer.
     :param portainer_conn_id: see :class:`PortainerHook`.

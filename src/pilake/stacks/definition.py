@@ -17,6 +17,7 @@ from pilake.workspace import Workspace
 FILES = ("docker-compose.yml", "docker-compose.yaml", "compose.yaml", "compose.yml")
 NAME = r"[a-z][a-z0-9_-]{0,49}"
 AIRBYTE_CONTAINER = "airbyte-abctl-control-plane"
+SECRET_NAME = re.compile("PASS|SECRET|TOKEN|KEY|CONN")  # The values of such variables are hidden in logs.
 MAX_FILE_BYTES = 1 << 20
 SHARED_NETWORK = "networks: {default: {name: '${PILAKE_NETWORK:-pilake}', external: true}}"
 
@@ -24,15 +25,16 @@ SHARED_NETWORK = "networks: {default: {name: '${PILAKE_NETWORK:-pilake}', extern
 @dataclass(frozen=True, kw_only=True)
 class Stack:
     name: str
-    project: str = ""  # its name in Compose and Portainer
-    container: str = ""  # set instead of `project` for a container that is started and stopped, and never removed
+    project: str = ""  # This is its name in Compose and Portainer.
+    container: str = ""  # In place of `project`, this names one container, which is stopped but never removed.
+    external: bool = False  # Portainer holds its file. Pilake has none, so it knows nothing of its services.
     memory: int
     timeout: float = 300
     content: str = field(default="", repr=False)
     variables: dict[str, str] = field(default_factory=dict, repr=False)
     secrets: tuple[str, ...] = field(default=(), repr=False)
     replicas: dict[str, int] = field(default_factory=dict)
-    jobs: frozenset[str] = frozenset()  # services that are ready once they have exited with 0
+    jobs: frozenset[str] = frozenset()  # These services are ready once they have exited with 0.
     images: tuple[Image, ...] = ()
     show: dict[str, str] = field(default_factory=dict, repr=False)
 
@@ -86,7 +88,7 @@ def load_stack(workspace: Workspace, name: str, project: str, given: Mapping[str
 def _read(workspace: Workspace, path: Path, project: str, given: Mapping[str, str]) -> Stack:
     if path.stat().st_size > MAX_FILE_BYTES:
         raise ValueError("the file is larger than 1 MiB")
-    raw = path.read_bytes()  # as bytes, so that YAML reads the byte order mark
+    raw = path.read_bytes()  # YAML gets bytes, so that it reads a byte order mark.
     document = yaml.safe_load(raw) or {}
     options = document.get("x-pilake") or {}
     if unknown := set(options) - {"secrets", "timeout", "show"}:
@@ -97,13 +99,13 @@ def _read(workspace: Workspace, path: Path, project: str, given: Mapping[str, st
     built = {name: spec.get("image") or f"{project}-{name}" for name, spec in services.items() if "build" in spec}
     content = _portable(raw, built)
 
-    source = yaml.serialize(_nodes(raw))  # without its comments
+    source = yaml.serialize(_nodes(raw))  # This drops the comments, whose variables must not count.
     named = {name: given.get(name) or workspace.setting(name) for name in sorted(names_in(source + content))}
     values = {name: text for name, text in named.items() if text}
     generated = [options["secrets"]] if isinstance(options.get("secrets"), str) else options.get("secrets") or []
     for name in generated:
         values.setdefault(name, workspace.setting(name) or generated_secret(state_folder(workspace), name))
-    interpolate(source, values)  # names a missing variable before anything starts
+    interpolate(source, values)  # This fails on a missing variable before anything starts.
 
     def value(item: object) -> str:
         return interpolate(str(item), values)
@@ -114,7 +116,7 @@ def _read(workspace: Workspace, path: Path, project: str, given: Mapping[str, st
         for name, spec in services.items()
     }
     images = {image.name: image for image in (_image(spec, built.get(n), path, values) for n, spec in services.items())}
-    hidden = [v for name, v in values.items() if name in generated or re.search("PASS|SECRET|TOKEN|KEY|CONN", name)]
+    hidden = [v for name, v in values.items() if name in generated or SECRET_NAME.search(name)]
     return Stack(
         name=path.parent.name,
         project=project,

@@ -45,6 +45,10 @@ class Engine:
         with docker_errors("list containers"):
             return sorted(self.client.containers(all=True, filters=filters), key=name_of)
 
+    def is_running(self, stack: Stack) -> bool:
+        """Whether any of its containers runs."""
+        return any(container["State"] == "running" for container in self.containers(stack))
+
     def is_ready(self, stack: Stack) -> bool:
         containers = self.containers(stack)
         return _complete(stack, containers) and all(_state(stack, container) == "ready" for container in containers)
@@ -90,7 +94,7 @@ class Engine:
 
         def follow(name: str, stream: Any) -> None:
             last: deque[bytes] = deque(maxlen=LAST_LINES)
-            with suppress(Exception):  # closing a stream from another thread breaks it in many ways
+            with suppress(Exception):  # Closing a stream from another thread breaks it in many ways.
                 for line in stream:
                     last.append(line)
                     lines[name] = b"".join(last)
@@ -132,8 +136,9 @@ class Engine:
                 ) from None
 
     def stop_container(self, stack: Stack) -> None:
+        """Stop the stack's containers, and remove none."""
         for container in self.containers(stack):
-            with docker_errors(f"stop {stack.container}"):
+            with docker_errors(f"stop {name_of(container)}"):
                 self.client.stop(container["Id"], timeout=60)
 
     def remove_guests(self, project: str) -> None:
@@ -154,7 +159,7 @@ class Engine:
                         self.client.stop(container["Id"])
                     self.client.remove_container(container["Id"], force=True)
                 except APIError as error:
-                    if error.status_code not in (404, 409):  # gone, or going
+                    if error.status_code not in (404, 409):  # These mean that it is gone, or being removed.
                         raise
 
     def memory_used(self, stack: Stack) -> int:
@@ -179,6 +184,6 @@ def _state(stack: Stack, container: Container) -> str:
     is_job = container["Labels"].get(SERVICE) in stack.jobs
     if container["State"] == "running" and "(unhealthy)" not in status:
         return "starting" if is_job or "(health: starting)" in status else "ready"
-    if is_job and re.match(r"Exited \(0\)", status):
+    if (is_job or stack.external) and re.match(r"Exited \(0\)", status):
         return "ready"
     return "starting" if container["State"] == "created" else "failed"

@@ -12,7 +12,7 @@ from filelock import FileLock
 from pilake.errors import ConfigError, TransientError
 from pilake.private_files import write_private
 from pilake.stacks.backend import STOP_TIMEOUT, Backend
-from pilake.stacks.definition import Stack
+from pilake.stacks.definition import SECRET_NAME, Stack
 from pilake.stacks.engine import Engine
 from pilake.stacks.portainer_api import LoginError, PortainerApi, RefusedError
 from pilake.workspace import Workspace
@@ -23,7 +23,7 @@ Record = dict[str, Any]
 
 
 class Portainer(Backend):
-    patience = 120.0  # how long somebody else's deployment is given before it is taken for stuck
+    patience = 120.0  # After this many seconds, somebody else's deployment is taken to be stuck.
 
     def __init__(self, api: PortainerApi, environment: str = "") -> None:
         self.api = api
@@ -41,7 +41,7 @@ class Portainer(Backend):
             return cls(api, environment)
         if not (password := setting("PILAKE_PORTAINER_PASSWORD")):
             raise ConfigError("Portainer needs PILAKE_PORTAINER_API_KEY or PILAKE_PORTAINER_PASSWORD.", "Set one.")
-        with FileLock(folder / "portainer.lock"):  # one login at a time: ten in a second are banned for an hour
+        with FileLock(folder / "portainer.lock"):  # Portainer bans a client for an hour after ten logins in a second.
             try:
                 if saved.exists():
                     api.api_key = saved.read_text()
@@ -51,15 +51,54 @@ class Portainer(Backend):
             write_private(saved, api.set_up(password, setup_token=setting("PILAKE_PORTAINER_SETUP_TOKEN")))
             return cls(api, environment)
 
+    def records(self) -> dict[str, Record]:
+        """The environment's Compose stacks by name. Portainer lists only those that were made through it."""
+        found = self.api.call("GET", "/stacks", params={"filters": json.dumps({"EndpointID": self.environment})})
+        return {record["Name"]: record for record in found or [] if record["EndpointId"] == self.environment}
+
+    def external_stack(self, name: str) -> Stack | None:
+        """The stack that Portainer has under this name, to be started as it is there."""
+        if (record := self.records().get(name)) is None:
+            return None
+        values = (
+            pair["value"].strip("\"'") for pair in record.get("Env") or [] if SECRET_NAME.search(pair["name"].upper())
+        )
+        secrets = tuple(sorted(filter(None, values), key=len, reverse=True))
+        return Stack(name=name, project=name, external=True, memory=0, secrets=secrets)
+
     def _up(self, stack: Stack, deadline: float, last_lines: dict[str, bytes]) -> None:
         for attempts_left in (2, 1, 0):
             try:
-                self._deploy(stack, deadline, last_lines)
+                if stack.external:
+                    self._start_as_it_is(stack, deadline)
+                else:
+                    self._deploy(stack, deadline, last_lines)
                 return
             except RefusedError as error:
                 # Somebody else has changed the stack since it was read.
                 if error.status not in (400, 409) or not attempts_left:
                     raise
+
+    def _start_as_it_is(self, stack: Stack, deadline: float) -> None:
+        """Never updates or deletes the stack. An update would replace its variables and detach it from Git."""
+        record = self._settled(stack.project, deadline)
+        if record is None or record["Status"] == DEPLOYING:
+            raise TransientError("somebody else has deleted it, or is still deploying it.")
+        if self.engine.is_running(stack):
+            # Portainer refuses to start a stack that has containers, and a restart would disturb its users.
+            for container in self.engine.containers(stack):
+                if container["State"] != "running":
+                    self.engine.start_container(container["Id"])
+            return
+        self._clear(stack, record, deadline)
+        self._act("POST", f"/stacks/{record['Id']}/start", deadline)
+        self._finish(stack, deadline)
+
+    def _clear(self, stack: Stack, record: Record | None, deadline: float) -> None:
+        """Portainer starts only a stack that it has marked inactive and that has no containers, even exited ones."""
+        if record and record["Status"] != INACTIVE:
+            self._act("POST", f"/stacks/{record['Id']}/stop", deadline)
+        self.engine.remove_leftovers(stack.project)
 
     def _deploy(self, stack: Stack, deadline: float, last_lines: dict[str, bytes]) -> None:
         record = self._settled(stack.project, time.monotonic() + min(self.patience, stack.timeout / 2))
@@ -67,11 +106,9 @@ class Portainer(Backend):
             log.warning("Portainer never finished deploying %s, so the stack is made anew", stack.project)
             self._act("DELETE", f"/stacks/{record['Id']}", deadline)
             record = None
-        in_use = any(container["State"] == "running" for container in self.engine.containers(stack))
+        in_use = self.engine.is_running(stack)
         if not in_use:
-            if record and record["Status"] != INACTIVE:
-                self._act("POST", f"/stacks/{record['Id']}/stop", deadline)
-            self.engine.remove_leftovers(stack.project)
+            self._clear(stack, record, deadline)
         variables = [{"name": name, "value": _quoted(value)} for name, value in stack.variables.items()]
         if record and not in_use and self._is_current(record, stack.content, variables):
             self._act("POST", f"/stacks/{record['Id']}/start", deadline)
@@ -109,16 +146,14 @@ class Portainer(Backend):
         try:
             self._act("POST", f"/stacks/{record['Id']}/stop", time.monotonic() + STOP_TIMEOUT)
         except RefusedError as error:
-            if error.status == 404:  # it may be the environment that Portainer cannot find
+            if error.status == 404:  # The environment may be what is missing, while the stack still runs.
                 raise
             log.warning("%s Its containers are removed one by one.", error)
 
     def _settled(self, project: str, deadline: float) -> Record | None:
         """The stack's record, once no deployment is under way or the time is up."""
-        filters = {"filters": json.dumps({"EndpointID": self.environment})}
         while True:
-            records = self.api.call("GET", "/stacks", params=filters) or []
-            record = next((r for r in records if (r["Name"], r["EndpointId"]) == (project, self.environment)), None)
+            record = self.records().get(project)
             if record is None or record["Status"] != DEPLOYING or time.monotonic() > deadline:
                 return record
             time.sleep(0.2)
