@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import re
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,16 +16,21 @@ from docker.api import APIClient
 from docker.client import DockerClient
 from docker.errors import APIError, DockerException, NotFound
 
+from pilake.connections import Connection
 from pilake.errors import ConfigError, PilakeError, TransientError
+from pilake.workspace import Workspace
 
 log = logging.getLogger("pilake")
 BUILT_FROM = "pilake.built-from"
-GUEST_OF = "pilake.guest-of"  # a container with this label is removed when the Compose project that it names stops
+GUEST_OF = "pilake.guest-of"  # A container with this label is removed when the Compose project that it names stops.
+REGISTRY_CONNECTION = "docker_default"
+TIMEOUT = 180
+_NEEDS_LOGIN = re.compile("unauthorized|denied|no basic auth credentials", re.IGNORECASE)
 
 
 def local_docker() -> APIClient:
     try:
-        return DockerClient.from_env(timeout=180).api
+        return DockerClient.from_env(timeout=TIMEOUT).api
     except DockerException as error:
         raise TransientError(
             f"Docker does not answer: {error}.", "Start Docker, and check that this user may use it (`docker ps`)."
@@ -52,30 +58,90 @@ class Image:
     args: dict[str, str] = field(default_factory=dict)
 
 
-def provide_image(client: APIClient, image: Image) -> bool:
+def provide_image(workspace: Workspace, image: Image) -> bool:
     """Pull the image if it is missing, or build it if its source has changed. Says whether it did either."""
-    with docker_errors(f"get the image {image.name}"):
+    with local_docker() as client, docker_errors(f"get the image {image.name}"):
         found = _inspect(client, image.name)
         if image.context is None:
             if not found:
-                log.info("Pulling the image %s", image.name)
-                _follow(client.pull(image.name, stream=True, decode=True), f"pull {image.name}")
+                _pull(workspace, image)
             return not found
         built_from = (found["Config"].get("Labels") or {}).get(BUILT_FROM) if found else ""
-        if built_from is None:  # built by hand, perhaps with options that Pilake lacks
+        if built_from is None:  # Somebody built it by hand, perhaps with options that Pilake lacks.
             return False
         if not (image.context / image.dockerfile).is_file():
             raise ConfigError(f"The image {image.name} cannot be built: {image.context} has no {image.dockerfile}.")
         digest = _digest(client, image, image.context)
-        if digest == built_from:
-            return False
-        log.info("Building the image %s", image.name)
-        options = {"dockerfile": image.dockerfile, "target": image.target, "buildargs": image.args}
+        if digest != built_from:
+            _build(workspace, image, digest)
+        return digest != built_from
+
+
+def _pull(workspace: Workspace, image: Image) -> None:
+    log.info("Pulling the image %s", image.name)
+    with _logged_in(workspace) as client:
+        try:
+            _follow(client.pull(image.name, stream=True, decode=True), f"pull {image.name}")
+        except APIError as error:
+            # Docker passes on a registry's wish for a login as an error of its own, with the status 500.
+            if not (error.is_client_error() or _NEEDS_LOGIN.search(str(error.explanation))):
+                raise
+            raise ConfigError(
+                f"Docker could not pull {image.name}: {error.explanation}.",
+                f"Check its name. For a private registry, put its login in the connection {REGISTRY_CONNECTION}.",
+            ) from None
+
+
+def _build(workspace: Workspace, image: Image, digest: str) -> None:
+    log.info("Building the image %s", image.name)
+    options = {"dockerfile": image.dockerfile, "target": image.target, "buildargs": image.args}
+    with _logged_in(workspace) as client:
         output = client.build(
             str(image.context), image.name, labels={BUILT_FROM: digest}, rm=True, forcerm=True, decode=True, **options
         )
         _follow(output, f"build {image.name}")
-        return True
+
+
+@contextmanager
+def _logged_in(workspace: Workspace) -> Iterator[APIClient]:
+    """A client with the login of the Docker connection, if there is one. Docker sends it only to that registry.
+
+    The image may need nothing from that registry, so a failed login is an error only if the block fails too.
+    """
+    registry, client, failure = workspace.find_connection(REGISTRY_CONNECTION), None, None
+    if registry:
+        try:
+            client = _log_in(workspace, registry)
+        except PilakeError as error:
+            log.warning("%s Going on without it.", error.message)
+            failure = error
+    try:
+        with client or local_docker() as usable:
+            yield usable
+    except PilakeError as error:
+        if failure is None:
+            raise
+        raise type(failure)(f"{error.message} {failure.message}", failure.hint) from None
+
+
+def _log_in(workspace: Workspace, registry: Connection) -> APIClient:
+    where = f"The login of connection '{registry.id}'"
+    if not (registry.host and registry.login and registry.password):
+        raise ConfigError(f"{where} is incomplete.", "Give it the registry's host, a user name and a password.")
+    try:
+        return (workspace.registry_login or _plain_login)(registry)
+    except APIError as error:
+        if _NEEDS_LOGIN.search(str(error.explanation)):
+            raise ConfigError(f"{where} was refused by {registry.host}.", "Check its user name and password.") from None
+        raise TransientError(f"{where} failed: {error.explanation}.", "Check that the registry is up.") from None
+
+
+def _plain_login(registry: Connection) -> APIClient:
+    """Does outside Airflow what the Docker provider's hook does. The login is kept in memory only."""
+    client = local_docker()
+    address = f"{registry.host}:{registry.port}" if registry.port else registry.host
+    client.login(registry.login, registry.password, registry=address, reauth=True)
+    return client
 
 
 def _inspect(client: APIClient, name: str) -> dict[str, Any] | None:

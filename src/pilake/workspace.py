@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from dotenv import dotenv_values
 
@@ -12,16 +13,27 @@ from pilake.connections import Connection, S3Settings, parse_connection
 from pilake.errors import ConfigError
 
 ConnectionLookup = Callable[[str], Connection | None]
+RegistryLogin = Callable[[Connection], Any]  # It returns a Docker client that is logged in.
 
 
 class Workspace:
-    """Settings come from the environment first, then from `.env` in the root."""
+    """Settings come from the environment first, then from `.env` in the root.
 
-    def __init__(self, root: Path | str, *, connections: ConnectionLookup | None = None) -> None:
+    Airflow passes its own ways to look up `connections` and to log in to an image registry.
+    """
+
+    def __init__(
+        self,
+        root: Path | str,
+        *,
+        connections: ConnectionLookup | None = None,
+        registry_login: RegistryLogin | None = None,
+    ) -> None:
         self.root = Path(root).resolve()
         self.pipelines_dir = self.root / "dags" / "pipelines"
         self.spark_jobs_dir = self.root / "spark_jobs"
         self.stacks_dir = self.root / "stacks"
+        self.registry_login = registry_login
         self._connections = connections
         self.looked_up: dict[str, Connection] = {}  # The connections found so far, whose secrets errors must hide.
 
@@ -83,14 +95,23 @@ class Workspace:
         )
 
     def connection(self, conn_id: str) -> Connection:
-        variable = "AIRFLOW_CONN_" + conn_id.upper()
-        found = self._connections(conn_id) if self._connections else None
-        if found:
-            self.looked_up[conn_id] = found
+        if found := self.find_connection(conn_id):
             return found
-        if text := self.setting(variable):
-            return parse_connection(conn_id, text)
         raise ConfigError(
             f"There is no connection '{conn_id}'.",
-            f"Add it in Airflow, or set {variable} in the environment or in .env.",
+            f"Add it in Airflow, or set AIRFLOW_CONN_{conn_id.upper()} in the environment or in .env.",
+        )
+
+    def find_connection(self, conn_id: str) -> Connection | None:
+        if self._connections and (found := self._connections(conn_id)):
+            return found
+        text = self.setting(f"AIRFLOW_CONN_{conn_id.upper()}")
+        return parse_connection(conn_id, text) if text else None
+
+    def with_connection(self, added: Connection) -> "Workspace":
+        """The same workspace with one more connection."""
+        return Workspace(
+            self.root,
+            connections=lambda conn_id: added if conn_id == added.id else self.find_connection(conn_id),
+            registry_login=self.registry_login,
         )

@@ -25,7 +25,7 @@ def provider_submit(job: Submission) -> None:
 
     hook = Hook(name=job.name, properties_file=str(job.properties), application_args=[str(job.manifest)])
     try:
-        with suppress(AirflowException):  # the driver leaves its own verdict
+        with suppress(AirflowException):  # The driver writes its own result, which says more than this error.
             hook.submit(str(DRIVER), env={**os.environ, **job.env})
     finally:
         if hook._submit_sp:

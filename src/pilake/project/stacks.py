@@ -135,4 +135,4 @@ def provide_images(workspace: Workspace, names: list[str]) -> list[str]:
     stacks = dict.fromkeys(names or (name for step in steps for name in stacks_of(step, workspace)))
     images = [image for name in stacks for image in machine.stack(name).images]
     images += [scraper_image(step.spec, workspace) for step in steps if isinstance(step.spec, ScraperSource)]
-    return [image.name for image in images if provide_image(machine.engine.client, image)]
+    return [image.name for image in images if provide_image(workspace, image)]

@@ -70,11 +70,7 @@ def _with_staging(run: "Run", machine: "Machine") -> "Run":
             "address": container["NetworkSettings"]["Networks"][machine.network]["IPAddress"],
         },
     )
-    usual = run.workspace.connection
-    return replace(
-        run,
-        workspace=Workspace(run.workspace.root, connections=lambda name: staging if name == STAGING else usual(name)),
-    )
+    return replace(run, workspace=run.workspace.with_connection(staging))
 
 
 def _check_spark(workspace: Workspace, table: str, spec: DerivedSpec) -> None:

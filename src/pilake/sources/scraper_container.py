@@ -46,7 +46,7 @@ class Scraper:
                 try:
                     self.docker.remove_container(container["Id"], force=True, v=True)
                 except APIError as error:
-                    if error.status_code not in (404, 409):  # gone, or going
+                    if error.status_code not in (404, 409):  # These mean that it is gone, or being removed.
                         raise
 
     def run(self, login: Connection, collection: str) -> None:
@@ -54,13 +54,13 @@ class Scraper:
         image = scraper_image(self._spec, self._workspace)
         env, hidden = self._variables()
         env |= dict(zip(VARIABLES, ("mongodb", "27017", login.schema, collection), strict=True))
-        provide_image(self.docker, image)
+        provide_image(self._workspace, image)
         with self._removing(), docker_errors(f"run the scraper {image.name}"):
             gate = self._open_gate(login)
             limits = {"mem_limit": self._spec.memory, "memswap_limit": self._spec.memory, "shm_size": self._spec.memory}
             scraper = self._start(image.name, self._spec.command, env, network_mode=f"container:{gate}", **limits)
             for line in _lines(self.docker, scraper):
-                if not self._spec.personal:  # it may quote documents, and erasure does not reach a log
+                if not self._spec.personal:  # A line may quote a document, and erasure does not reach a log.
                     log.info("%s: %s", self._name, line.replace(hidden, "***") if hidden else line)
             status = self.docker.wait(scraper, timeout=None)["StatusCode"]
             out_of_memory = self.docker.inspect_container(scraper)["State"]["OOMKilled"]
@@ -105,7 +105,7 @@ class Scraper:
             ["python", "/opt/pilake/gate.py"],
             {f"GATE_{name}": value for name, value in env.items()},
             network_mode=self._stack["network"],
-            extra_hosts={"mongodb": "127.0.0.1"},  # drivers reconnect to the replica set's own name for its member
+            extra_hosts={"mongodb": "127.0.0.1"},  # Drivers reconnect to the name that the replica set gives.
             mem_limit="128m",
         )
         if "ready" not in _lines(self.docker, gate):

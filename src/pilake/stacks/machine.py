@@ -81,9 +81,9 @@ class Machine:
 
     def start(self, stack: Stack) -> None:
         for image in stack.images:
-            provide_image(self.engine.client, image)
+            provide_image(self.workspace, image)
         if lake := stack.variables.get("PILAKE_LAKE_FOLDER"):
-            Path(lake).mkdir(parents=True, exist_ok=True)  # or Docker would make it, as root
+            Path(lake).mkdir(parents=True, exist_ok=True)  # Otherwise Docker would make it, owned by root.
         # Older engines let two networks have one name if they are made at the same moment.
         with FileLock(self.folder / "network.lock"):
             self.engine.provide_network(self.network)

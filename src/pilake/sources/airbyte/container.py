@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import Any
 
 from docker.client import DockerClient
-from docker.errors import APIError, DockerException, ImageNotFound
+from docker.errors import APIError, DockerException
 
 FOLDER = "/pilake"
 
@@ -28,10 +28,6 @@ class Run:
 
     def relay(self) -> int:
         threading.Thread(target=self._end_with_input, daemon=True).start()
-        try:
-            self._client.images.get(self._request["image"])
-        except ImageNotFound:
-            self._client.images.pull(self._request["image"])
         try:
             with self._creating:
                 container = self._create()
@@ -54,9 +50,9 @@ class Run:
             labels={"pilake.role": "airbyte-connector"},
             environment=self._request["env"],
             network=self._request["network"],
-            log_config={"type": "none"},  # or the engine would keep a copy of every record
+            log_config={"type": "none"},  # Otherwise the engine would keep a copy of every record.
         )
-        # Copied, not mounted: a worker that is itself a container has no path that the engine could mount.
+        # The files are copied, because a worker that is itself a container has no path that the engine could mount.
         container.put_archive("/", _archive(files))
         return container
 
@@ -79,7 +75,7 @@ def _archive(files: dict[str, str]) -> bytes:
         archive.addfile(parent)
         for name, content in files.items():
             entry = tarfile.TarInfo(f"{FOLDER[1:]}/{name}.json")
-            entry.size, entry.mode = len(content), 0o666  # images run as any user, and some rewrite their config
+            entry.size, entry.mode = len(content), 0o666  # Images run as any user, and some rewrite their config.
             archive.addfile(entry, io.BytesIO(content.encode()))
     return buffer.getvalue()
 

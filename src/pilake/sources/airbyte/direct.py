@@ -126,7 +126,7 @@ def _connector(spec: AirbyteSource, context: SourceContext) -> Connector:
     config.keep_updates_in(workspace.local_dir / "connector-settings", name.partition("==")[0])
     launcher: Program | Image
     if spec.image:
-        launcher = Image(spec.image, spec.network)
+        launcher = Image(spec.image, spec.network, workspace)
     else:
         command = [str(install(workspace, spec.connector))] if spec.connector else spec.command
         launcher = Program(command, workspace.root, context.scratch)

@@ -11,7 +11,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from pilake import containers
 from pilake.errors import ConfigError
+from pilake.workspace import Workspace
 
 Process = subprocess.Popen[bytes]
 Files = dict[str, str]  # JSON, by the option that names each one: config, catalog, state
@@ -32,7 +34,7 @@ class Program:
 
     @contextmanager
     def start(self, action: str, files: Files) -> Iterator[Process]:
-        with tempfile.TemporaryDirectory(dir=self.scratch) as folder:  # only its owner can enter it
+        with tempfile.TemporaryDirectory(dir=self.scratch) as folder:  # Only its owner can read the secrets in it.
             command = [*self.command, action]
             for name, content in files.items():
                 path = Path(folder, f"{name}.json")
@@ -58,10 +60,12 @@ class Program:
 class Image:
     image: str
     network: str | None
+    workspace: Workspace
 
     @contextmanager
     def start(self, action: str, files: Files) -> Iterator[Process]:
         """A process of its own holds the container, so that it can remove it even if this one is killed."""
+        containers.provide_image(self.workspace, containers.Image(name=self.image))
         request = {"image": self.image, "network": self.network, "action": action, "files": files, "env": _QUIET}
         process = _spawn([sys.executable, "-P", "-m", "pilake.sources.airbyte.container"], subprocess.PIPE)
         assert process.stdin
