@@ -57,7 +57,9 @@ def main():
             "MALLOC_ARENA_MAX": "1",  # as on the master
         }
         options = {"env": {**os.environ, **QUIET, **settings}, "cwd": folder}
-        subprocess.run([sys.executable, "-m", "pilake.airflow.master.embedded"], check=True, capture_output=True, **options)
+        subprocess.run(
+            [sys.executable, "-m", "pilake.airflow.master.embedded"], check=True, capture_output=True, **options
+        )
         loading = float(subprocess.check_output([sys.executable, "-c", LOAD_PLUGIN], **options).split()[-1])
 
         url, session = f"http://127.0.0.1:{port}", requests.Session()

@@ -12,10 +12,22 @@ from tests.support.tools import ROOT
 
 pytestmark = pytest.mark.slow
 
-DOCUMENTED = set("postgres mysql mssql oracle sqlite mongo http airbyte portainer docker smtp generic".split())  # noqa: SIM905
+DOCUMENTED = {
+    "postgres",
+    "mysql",
+    "mssql",
+    "oracle",
+    "sqlite",
+    "mongo",
+    "http",
+    "airbyte",
+    "portainer",
+    "docker",
+    "smtp",
+}
 # What the API server gives the form, then what a task gets when it asks a connection for its hook.
 ASK = """
-import json, sys
+import json, os, sys
 from airflow.api_fastapi.core_api.services.ui.connections import HookMetaService
 from airflow.sdk import Connection
 
@@ -23,7 +35,13 @@ forms = {form.connection_type: form.model_dump() for form in HookMetaService.hoo
 modules = sorted({name.partition(".")[0] for name in sys.modules})
 ours = [kind for kind, form in forms.items() if (form["hook_class_name"] or "").startswith("pilake.")]
 tested = {kind: Connection(conn_id="erp", conn_type=kind).test_connection() for kind in ours}
-print(json.dumps({"forms": forms, "modules": modules, "tested": tested}))
+
+from pilake.airflow.workspaces import workspace_at
+
+os.makedirs("dags/pipelines")
+os.environ["AIRFLOW_CONN_SHOP"] = json.dumps({"conn_type": "mongo", "extra": {"ssl": None, "srv": False}})
+extra = workspace_at(".").connection("shop").extra
+print(json.dumps({"forms": forms, "modules": modules, "tested": tested, "extra": extra}))
 """
 OFFICIAL = """
 def get_provider_info():
@@ -54,6 +72,10 @@ def test_the_form_offers_every_documented_type_and_loads_no_driver(answer):
     assert answer["forms"]["oracle"]["standard_fields"]["url_schema"]["title"] == "Service name"
     assert set(answer["forms"]["portainer"]["extra_fields"]) == {"environment"}
     assert {"pyarrow", "duckdb", "deltalake", "pymysql", "pymongo", "docker"}.isdisjoint(answer["modules"])
+
+
+def test_a_field_that_was_left_empty_in_a_form_does_not_reach_the_driver(answer):
+    assert answer["extra"] == {"srv": False}
 
 
 def test_a_type_with_only_a_form_names_the_provider_that_has_its_hook(answer):

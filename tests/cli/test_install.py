@@ -1,5 +1,6 @@
 """Pilake installed outside the checkout."""
 
+import json
 import subprocess
 import sys
 
@@ -34,4 +35,8 @@ def test_init_and_run_work_from_the_wheel_and_from_a_git_url(tmp_path):
             == "n\n59\n"
         )
         assert not (workspace / "src").exists()
+    home = f"AIRFLOW_HOME={tmp_path / 'airflow'}"
+    hooks = run("env", home, tmp_path / "env/bin/airflow", "providers", "hooks", "--output", "json", cwd=tmp_path)
+    offered = {hook["connection_type"]: hook["package_name"] for hook in json.loads(hooks.splitlines()[-1])}
+    assert offered["mysql"] == offered["postgres"] == "pilake" and "docker" in offered
     assert [path for path in template_files(examples=True) if not (tmp_path / "wheel" / path).exists()] == []

@@ -18,20 +18,22 @@ from tests.support.tools import free_port, listening, missing, running
 
 
 @contextmanager
-def mariadb_server():
+def mariadb_server(also_on=None):
+    """`also_on` is the address of the test host in which it runs, for clients on other test hosts."""
     path = os.pathsep.join([os.environ["PATH"], "/usr/sbin"])
     daemon, install = shutil.which("mariadbd", path=path), shutil.which("mariadb-install-db", path=path)
     if not (daemon and install):
         missing("MariaDB is not installed (apt-get install mariadb-server)")
     port, password = free_port(), secrets.token_hex(12)
+    addresses, client = (f"127.0.0.1,{also_on}", "%") if also_on else ("127.0.0.1", "127.0.0.1")
     with server_folder() as folder:
         options = ["--no-defaults", f"--datadir={folder}/data", "--innodb-log-file-size=8M"]
         options += ["--innodb-flush-log-at-trx-commit=0", *(["--user=root"] if os.getuid() == 0 else [])]
         subprocess.run([install, *options, "--skip-test-db"], check=True, capture_output=True)
         (folder / "init.sql").write_text(
-            f"CREATE USER tester@'127.0.0.1' IDENTIFIED BY '{password}';\nGRANT ALL ON *.* TO tester@'127.0.0.1';\n"
+            f"CREATE USER tester@'{client}' IDENTIFIED BY '{password}';\nGRANT ALL ON *.* TO tester@'{client}';\n"
         )
-        command = [daemon, *options, "--bind-address=127.0.0.1", f"--port={port}", f"--socket={folder}/socket"]
+        command = [daemon, *options, f"--bind-address={addresses}", f"--port={port}", f"--socket={folder}/socket"]
         command += [f"--init-file={folder}/init.sql", "--skip-name-resolve", "--default-time-zone=-03:00"]
         with running(command, folder / "log", lambda: listening(port)) as process:
             yield Server(port, "tester", password, f"mysql://tester:{password}@127.0.0.1:{port}", folder, process)
