@@ -2,9 +2,6 @@
 
 import re
 
-from pilake.errors import ConfigError
-from pilake.workspace import Workspace
-
 DURATION = r"(\d+(?:\.\d+)?) ?(s|sec|seconds?|m|min|minutes?|h|hours?|d|days?|w|weeks?)"
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
@@ -21,13 +18,6 @@ def parse_seconds(text: str) -> float:
     if not (match := re.fullmatch(DURATION, text.strip())):
         raise ValueError(f"'{text}' is not a duration with its unit, such as 90s, 15m, 2h or 30d")
     return float(match[1]) * _SECONDS[match[2][0]]
-
-
-def size_setting(workspace: Workspace, name: str, default: str = "0") -> int:
-    try:
-        return parse_size(workspace.setting(name, default))
-    except ValueError as error:
-        raise ConfigError(f"{name}: {error}.") from None
 
 
 def format_size(size: float) -> str:

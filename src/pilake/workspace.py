@@ -11,6 +11,7 @@ from dotenv import dotenv_values
 
 from pilake.connections import Connection, S3Settings, parse_connection
 from pilake.errors import ConfigError
+from pilake.settings import Settings, environment
 
 ConnectionLookup = Callable[[str], Connection | None]
 RegistryLogin = Callable[[Connection], Any]  # It returns a Docker client that is logged in.
@@ -40,7 +41,7 @@ class Workspace:
     @classmethod
     def find(cls, path: Path | str | None = None) -> "Workspace":
         """The nearest workspace at or above a path. The default is PILAKE_WORKSPACE, or the current folder."""
-        start = Path(path or os.environ.get("PILAKE_WORKSPACE") or Path.cwd()).resolve()
+        start = Path(path or environment.workspace or Path.cwd()).resolve()
         for folder in (start, *start.parents):
             if (folder / "dags" / "pipelines").is_dir():
                 return cls(folder)
@@ -56,22 +57,27 @@ class Workspace:
         values = dotenv_values(path, interpolate=False, encoding="utf-8-sig") if path.is_file() else {}
         return {name: value for name, value in values.items() if value is not None}
 
+    @property
+    def settings(self) -> Settings:
+        return Settings(os.environ, self.dotenv)
+
     def setting(self, name: str, default: str = "") -> str:
+        """A variable that is not one of `settings`, such as AWS_REGION or one that a user's Compose file names."""
         return os.environ.get(name) or self.dotenv.get(name) or default
 
     @property
     def local_dir(self) -> Path:
         """This machine's own files: scratch space, connector environments, embedded Airflow."""
-        return self.root / self.setting("PILAKE_LOCAL_DIR", ".pilake")
+        return self.root / self.settings.local_dir
 
     @property
     def spark_jars_dir(self) -> Path:
-        return self.root / self.setting("PILAKE_SPARK_JARS", str(self.local_dir / "jars"))
+        return self.root / (self.settings.spark_jars or self.local_dir / "jars")
 
     @property
     def lake_url(self) -> str:
         """An absolute folder, or s3://bucket/prefix with no trailing slash."""
-        value = self.setting("PILAKE_LAKE", "lake")
+        value = self.settings.lake
         if re.match(r"s3a?://[^/]", value):
             return "s3://" + value.partition("://")[2].rstrip("/")
         if "://" in value:
@@ -91,7 +97,7 @@ class Workspace:
             region=self.setting("AWS_REGION") or self.setting("AWS_DEFAULT_REGION", "us-east-1"),
             access_key=access_key,
             secret_key=secret_key,
-            ca_file=self.setting("PILAKE_S3_CA_FILE"),
+            ca_file=self.settings.s3_ca_file,
         )
 
     def connection(self, conn_id: str) -> Connection:

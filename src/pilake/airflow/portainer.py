@@ -113,7 +113,7 @@ def _from_workspace(backend: "Portainer", name: str, workspace: str | Path | Non
 
     if workspace is None or not stack_file(found := workspace_at(workspace), name):
         return None
-    network = found.setting("PILAKE_NETWORK", "pilake")
+    network = found.settings.network or "pilake"
     definition = load_stack(found, name, name, {"PILAKE_NETWORK": network})
     backend.engine.provide_network(network)
     return definition

@@ -41,7 +41,7 @@ def add_publish_task(dag: DAG, plan: Plan, workspace: Workspace, tasks: Mapping[
     """As a teardown it also follows a run in which some table failed, and it has no say in the run's state."""
     has_stack = any((workspace.stacks_dir / name).is_dir() for name in ("analytics", "dremio"))
     written = [task for table, task in tasks.items() if not table.startswith("bronze.")]
-    if written and (has_stack or workspace.setting("PILAKE_DREMIO_URL")):
+    if written and (has_stack or workspace.settings.dremio_url):
         timeout = plan.pipeline(dag.dag_id).timeout
         task = PublishOperator(
             task_id="publish", name=dag.dag_id, workspace=workspace, plan=plan, dag=dag, execution_timeout=timeout

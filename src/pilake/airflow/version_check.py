@@ -11,8 +11,8 @@ from pilake.workspace import Workspace
 
 
 def require_masters_version(workspace: Workspace) -> None:
-    worker = workspace.setting("PILAKE_WORKER")
-    if not (worker and workspace.setting("PILAKE_GATEWAY_URL")):
+    worker = workspace.settings.worker
+    if not (worker and workspace.settings.gateway_url):
         return
     from pilake.cluster.client import MasterClient
 

@@ -18,6 +18,7 @@ from pilake.cluster.client import MasterClient
 from pilake.cluster.files import point
 from pilake.cluster.logs import Shipper
 from pilake.errors import PilakeError
+from pilake.settings import Settings, environment
 
 HEARTBEAT = 3  # seconds
 PATIENCE = 30  # seconds that Celery may take to stop once no task runs
@@ -72,8 +73,8 @@ class Child:
 
 class Agent:
     def __init__(self) -> None:
-        self.name = os.environ["PILAKE_WORKER"]
-        self.local = Path(os.environ["PILAKE_LOCAL_DIR"])
+        self.name = environment.required(Settings.worker)
+        self.local = Path(environment.local_dir)
         self.master = MasterClient(os.environ, timeout=15)
         self.celery = Child(
             *("airflow", "celery", "worker", "--skip-serve-logs", "--without-mingle", "--without-gossip"),
@@ -112,10 +113,10 @@ class Agent:
         if running := self.celery.busy():
             self.last_busy = time.monotonic()
         return {
-            "id": os.environ["PILAKE_WORKER_ID"],
+            "id": environment.required(Settings.worker_id),
             "version": pilake.__version__,
             "slots": int(os.environ["AIRFLOW__CELERY__WORKER_CONCURRENCY"]),
-            "mac": os.environ.get("PILAKE_WORKER_MAC", ""),
+            "mac": environment.worker_mac,
             "taking": self.celery.alive,
             "running": running,
             "idle": time.monotonic() - self.last_busy,
@@ -146,7 +147,7 @@ class Agent:
 
     def _use_code(self, version: str) -> None:
         """Keep the newest code where `pilake` finds it when a person runs it in this container."""
-        link, folder = Path(os.environ["PILAKE_WORKSPACE"]), self.local / "code" / version
+        link, folder = Path(environment.required(Settings.workspace)), self.local / "code" / version
         if link.resolve() != folder:
             old = link.resolve() if link.is_symlink() else None
             point(link, code.unpack(version, self.master.code, folder))

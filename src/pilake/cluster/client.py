@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 from pilake.cluster.roster import Worker
 from pilake.errors import ConfigError, TransientError
+from pilake.settings import Settings
 
 
 def fetch(
@@ -24,9 +25,9 @@ def fetch(
 
 class MasterClient:
     def __init__(self, settings: Mapping[str, str], timeout: float = 30) -> None:
-        self.url = settings["PILAKE_GATEWAY_URL"].rstrip("/")
-        self._key = settings.get("PILAKE_CLUSTER_KEY", "")
-        self._ca_file = settings.get("PILAKE_CA_FILE", "")
+        typed = Settings(settings)
+        self.url = typed.required(Settings.gateway_url).rstrip("/")
+        self._key, self._ca_file = typed.cluster_key, typed.ca_file
         self._timeout = timeout
 
     def call(self, method: str, path: str, body: bytes | None = None) -> bytes:

@@ -6,7 +6,7 @@ import socket
 import struct
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -23,6 +23,7 @@ from pilake.cluster.settings import MasterSettings, cluster_settings, is_master
 from pilake.errors import ConfigError, PilakeError
 from pilake.lake import layout
 from pilake.lake.store import BucketStore
+from pilake.settings import Settings
 from pilake.workspace import Workspace
 
 MIB = 1 << 20
@@ -34,7 +35,7 @@ Check = Callable[[], str]
 
 def checks(workspace: Workspace) -> Iterator[tuple[str, Check]]:
     """The checks that apply here: on a worker, on the master, or in a workspace with no cluster."""
-    on_worker = bool(workspace.setting("PILAKE_GATEWAY_URL"))
+    on_worker = bool(workspace.settings.gateway_url)
     master = MasterSettings(workspace.root) if not on_worker and is_master(workspace.root) else None
     yield "64-bit system", _bits
     yield "free disk", partial(_disk, master.data if master else workspace.local_dir if on_worker else workspace.root)
@@ -43,8 +44,8 @@ def checks(workspace: Workspace) -> Iterator[tuple[str, Check]]:
         settings = master.for_this_machine() if master else cluster_settings()
         gateway = MasterClient(settings, timeout=15)
         yield "memory limits", partial(_limits, images.image("services" if master else "worker"))
-        yield "Airflow", partial(_airflow, settings)
-        yield "Redis", partial(_redis, settings["PILAKE_REDIS_URL"])
+        yield "Airflow", partial(_airflow, Settings(settings))
+        yield "Redis", partial(_redis, Settings(settings).redis_url)
         yield "gateway", partial(_gateway, gateway)
         yield "clock", partial(_workers_clocks if master else _clock, gateway)
         yield "versions", partial(_versions, gateway, on_master=bool(master))
@@ -110,9 +111,9 @@ def _limits(image: str) -> str:
     return "a container that passed its limit was stopped"
 
 
-def _airflow(settings: Mapping[str, str]) -> str:
-    url = settings["PILAKE_API_URL"]
-    status, content = fetch(f"{url}/api/v2/monitor/health", ca_file=settings.get("PILAKE_CA_FILE", ""), timeout=20)
+def _airflow(settings: Settings) -> str:
+    url = settings.api_url
+    status, content = fetch(f"{url}/api/v2/monitor/health", ca_file=settings.ca_file, timeout=20)
     if status != 200 or b"unhealthy" in content:
         raise PilakeError(
             f"Airflow at {url} is not healthy.", "On the master, see `docker logs pilake-master-airflow-1`."

@@ -15,11 +15,11 @@ from pilake.cluster.engine import docker, env_file, require_engine
 from pilake.cluster.files import extract
 from pilake.cluster.gateway import IMAGE_FILE, PARSED_FILE, SETTINGS_FILE
 from pilake.cluster.settings import MasterSettings, update_dotenv
-from pilake.cluster.waiting import notice_minutes
 from pilake.errors import ConfigError, PilakeError, TransientError
 from pilake.lake.readers import limit_reader_key
 from pilake.pipeline.plan import load_plan
 from pilake.private_files import write_private
+from pilake.settings import Settings
 from pilake.workspace import Workspace
 
 PATIENCE = 1200  # seconds; the first start on a Pi migrates the database
@@ -63,7 +63,7 @@ class Master:
     def start_storage(self) -> None:
         """Build the images, and start all but Airflow."""
         self._require_data()
-        if (known := self.settings.values["PILAKE_MASTER_VERSION"]) != pilake.__version__:
+        if (known := self.settings.typed.master_version) != pilake.__version__:
             raise ConfigError(
                 f"This master was set up by Pilake {known}, and this is {pilake.__version__}.",
                 "Run `pilake master upgrade`.",
@@ -117,7 +117,7 @@ class Master:
 
     def join_command(self, hours: float) -> str:
         """One line for sh and for PowerShell."""
-        code_ = invitations.invite(self.settings.values["PILAKE_CLUSTER_KEY"], hours)
+        code_ = invitations.invite(self.settings.typed.required(Settings.cluster_key), hours)
         url, tag = f"{self.settings.url('GATEWAY')}/join/{code_}", images.image("worker")
         # Docker would not trust the master's own authority, so with TLS the context travels as a folder.
         context = self.context.name if self.settings.tls else f"{url}/image"
@@ -130,7 +130,7 @@ class Master:
 
     def _pack(self) -> bytes:
         workspace = Workspace(self.root)
-        notice_minutes(workspace)
+        workspace.settings.value_of(Settings.wait_notice_minutes)  # A wrong value would fail unseen, inside the master.
         plan = load_plan(workspace)
         if mistakes := [str(problem) for problem in plan.problems if not problem.warning]:
             raise ConfigError("Nothing was deployed, because of these mistakes:\n" + "\n".join(mistakes))
@@ -142,7 +142,7 @@ class Master:
 
     def _publish(self, packed: bytes) -> str:
         if self.settings.has_minio:  # first, so that no worker writes a table that Superset should no longer read
-            root = (self.settings.values[f"PILAKE_MASTER_MINIO_{part}"] for part in ("USER", "PASSWORD"))
+            root = self.settings.typed.master_minio_user, self.settings.typed.master_minio_password
             limit_reader_key(self.settings.for_this_machine(), load_plan(Workspace(self.root)), *root)
         write_private(self.settings.shared / SETTINGS_FILE, json.dumps(self.settings.for_workers()))
         return code.Shelf(self.settings.shared).add(packed)

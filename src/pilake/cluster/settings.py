@@ -14,10 +14,9 @@ import pilake
 from pilake.cluster import images
 from pilake.errors import ConfigError
 from pilake.private_files import is_root, write_private
+from pilake.settings import Settings, environment
 from pilake.workspace import Workspace
 
-MASTER_ONLY = "PILAKE_MASTER_"
-PORTS = {"UI": 8080, "GATEWAY": 8081, "REDIS": 6379, "S3": 9000}
 FOLDERS = ("airflow", "minio", "postgres", "redis", "tls")
 UNPRIVILEGED = 50000  # the services' user where root sets the master up
 # These describe one machine, so they are not passed on.
@@ -57,26 +56,28 @@ class MasterSettings:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.values = Workspace(root).dotenv
+        self.typed = Settings(self.values)
         if not is_master(root):
             raise ConfigError(f"{root} is not set up as a master.", "Run `pilake master init`.")
-        self.address = self.values["PILAKE_MASTER_ADDRESS"]
-        self.data = root / self.values["PILAKE_MASTER_DATA"]
+        self.address = self.typed.master_address
+        self.data = root / self.typed.master_data
         self.shared = self.data / "airflow"  # the Airflow container's /var/lib/pilake
-        self.tls = bool(self.values.get("PILAKE_MASTER_TLS"))
+        self.tls = self.typed.master_tls
         self.has_minio = "minio" in self.values.get("COMPOSE_PROFILES", "").split(",")
         self.ca_file = str(self.data / "tls" / "ca.crt") if self.tls else ""
 
     def url(self, service: str) -> str:
-        return f"http{'s' * self.tls}://{self.address}:{port(self.values, service)}"
+        port = getattr(self.typed, f"master_{service.lower()}_port")
+        return f"http{'s' * self.tls}://{self.address}:{port}"
 
     def certificates(self) -> dict[str, Path]:
         """The authorities that the images trust, by their file name there."""
-        files = {"master.crt": self.ca_file, "s3.crt": self.values.get("PILAKE_S3_CA_FILE")}
+        files = {"master.crt": self.ca_file, "s3.crt": self.typed.s3_ca_file}
         return {name: self.root / path for name, path in files.items() if path}
 
     def for_workers(self) -> dict[str, str]:
         """No key to the database, to MinIO's administration or to Airflow's tokens. Connections stay here too."""
-        password = self.values["PILAKE_MASTER_REDIS_PASSWORD"]
+        password = self.typed.required(Settings.master_redis_password)
         passed = {
             "PILAKE_SPARK_MASTER": "stack",
             **{
@@ -86,7 +87,7 @@ class MasterSettings:
             },
             "PILAKE_API_URL": self.url("UI"),
             "PILAKE_GATEWAY_URL": self.url("GATEWAY"),
-            "PILAKE_REDIS_URL": f"redis://:{password}@{self.address}:{port(self.values, 'REDIS')}/0",
+            "PILAKE_REDIS_URL": f"redis://:{password}@{self.address}:{self.typed.master_redis_port}/0",
         }
         if self.has_minio:
             passed["PILAKE_LAKE_ON_MASTER"] = "1"
@@ -109,17 +110,9 @@ def is_master(root: Path) -> bool:
     return "PILAKE_MASTER_ADDRESS" in Workspace(root).dotenv
 
 
-def port(values: Mapping[str, str], service: str) -> int:
-    name = f"{MASTER_ONLY}{service}_PORT"
-    text = values.get(name) or str(PORTS[service])
-    if not (text.isdecimal() and 0 < int(text) < 65536):
-        raise ConfigError(f"{name} must be a port number.")
-    return int(text)
-
-
 def cluster_settings() -> dict[str, str]:
     """How to reach the cluster from here: inside a worker, or in the master's workspace."""
-    if os.environ.get("PILAKE_GATEWAY_URL"):
+    if environment.gateway_url:
         return dict(os.environ)
     try:
         return MasterSettings(Workspace.find().root).for_this_machine()
@@ -133,28 +126,28 @@ def cluster_settings() -> dict[str, str]:
 def initialize(root: Path, *, address: str, data: Path | None, tls: bool | None, own_s3: bool) -> MasterSettings:
     """Write what `.env` lacks and what the options change. Secrets that are there stay."""
     old = Workspace(root).dotenv
-    first = not is_master(root)
+    earlier, first = Settings(old), not is_master(root)
     has_minio = not own_s3 and (first or "minio" in old.get("COMPOSE_PROFILES", ""))
     _check_lake(old, has_minio=has_minio, first=first)
     folder = _data_folder(root, old, data)
-    tls = bool(old.get("PILAKE_MASTER_TLS")) if tls is None else tls
-    address = checked_address(address or old.get("PILAKE_MASTER_ADDRESS") or _own_address())
-    user = f"{UNPRIVILEGED}:{UNPRIVILEGED}" if is_root() else f"{os.getuid()}:{os.getgid()}"
+    tls = earlier.master_tls if tls is None else tls
+    address = checked_address(address or earlier.master_address or _own_address())
+    user = earlier.master_user or (f"{UNPRIVILEGED}:{UNPRIVILEGED}" if is_root() else f"{os.getuid()}:{os.getgid()}")
     makers = SECRETS | LAKE_KEYS if has_minio else SECRETS
     new = {
         "PILAKE_MASTER_ADDRESS": address,
         "PILAKE_MASTER_DATA": f"./{folder.relative_to(root)}" if folder.is_relative_to(root) else str(folder),
         "PILAKE_MASTER_TLS": time.strftime("since-%Y%m%d-%H%M%S") if tls else "",  # a change restarts the servers
-        "PILAKE_MASTER_USER": old.get("PILAKE_MASTER_USER", user),
-        "PILAKE_MASTER_VERSION": old.get("PILAKE_MASTER_VERSION", pilake.__version__),
+        "PILAKE_MASTER_USER": user,
+        "PILAKE_MASTER_VERSION": earlier.master_version or pilake.__version__,
         "COMPOSE_PROFILES": "minio" if has_minio else "",
         **{name: old.get(name) or make() for name, make in makers.items()},
     }
     if has_minio:
-        new["PILAKE_LAKE"] = "s3://pilake/lake" if first else old["PILAKE_LAKE"]
-        new["AWS_ENDPOINT_URL"] = f"http{'s' * tls}://{address}:{port(old, 'S3')}"
+        new["PILAKE_LAKE"] = "s3://pilake/lake" if first else earlier.lake
+        new["AWS_ENDPOINT_URL"] = f"http{'s' * tls}://{address}:{earlier.master_s3_port}"
         new["PILAKE_S3_CA_FILE"] = str(folder / "tls" / "ca.crt") if tls else ""
-    _make_folders(folder, new["PILAKE_MASTER_USER"])
+    _make_folders(folder, user)
     update_dotenv(root, new)
     return MasterSettings(root)
 
@@ -192,7 +185,7 @@ def _own_address() -> str:
 
 
 def _check_lake(values: Mapping[str, str], *, has_minio: bool, first: bool) -> None:
-    on_s3 = values.get("PILAKE_LAKE", "").startswith(("s3://", "s3a://"))
+    on_s3 = Settings(values).lake.startswith(("s3://", "s3a://"))
     if not has_minio and not (on_s3 and all(values.get(name) for name in LAKE_KEYS)):
         raise ConfigError(
             "Your own S3 server needs PILAKE_LAKE=s3://bucket/prefix, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.",
@@ -206,7 +199,7 @@ def _check_lake(values: Mapping[str, str], *, has_minio: bool, first: bool) -> N
 
 
 def _data_folder(root: Path, old: Mapping[str, str], wanted: Path | None) -> Path:
-    present = (root / old.get("PILAKE_MASTER_DATA", "master-data")).resolve()
+    present = (root / Settings(old).master_data).resolve()
     folder = wanted.expanduser().resolve() if wanted else present
     if re.search(r"['\\\n]", str(folder)):
         raise ConfigError("The data folder's path cannot hold a quote, a backslash or a line break.")

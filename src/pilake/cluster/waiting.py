@@ -38,13 +38,6 @@ def wake(mac: str, broadcast: str) -> None:
         sender.sendto(b"\xff" * 6 + bytes.fromhex(parse_mac(mac).replace(":", "")) * 16, (broadcast, 9))
 
 
-def notice_minutes(workspace: Workspace) -> float:
-    try:
-        return float(workspace.setting("PILAKE_WAIT_NOTICE_MINUTES", "60"))
-    except ValueError:
-        raise ConfigError("PILAKE_WAIT_NOTICE_MINUTES must be a number.") from None
-
-
 class Waiting:
     def __init__(self, workspace: Workspace, clock: Callable[[], float] = time.monotonic) -> None:
         self._workspace, self._clock = workspace, clock
@@ -62,7 +55,7 @@ class Waiting:
             if self._is_due("wake", queue, WAKE_EVERY):
                 self._wake(servers)
             minutes = max(task.seconds for task in tasks) / 60
-            if minutes >= notice_minutes(self._workspace) and self._is_due("notice", queue, REMIND_EVERY):
+            if minutes >= self._workspace.settings.wait_notice_minutes and self._is_due("notice", queue, REMIND_EVERY):
                 self._tell(queue, sorted({task.pipeline for task in tasks}), minutes, workers)
 
     def _is_due(self, action: str, queue: str, interval: float) -> bool:
@@ -75,7 +68,7 @@ class Waiting:
         for worker in workers:
             try:
                 if worker.mac:
-                    wake(worker.mac, self._workspace.setting("PILAKE_WAKE_BROADCAST", "255.255.255.255"))
+                    wake(worker.mac, self._workspace.settings.wake_broadcast)
             except (OSError, ConfigError) as error:
                 log.warning("The worker %s could not be woken: %s", worker.name, error)
 
@@ -84,13 +77,13 @@ class Waiting:
         states = ", ".join(f"{worker.name} is {worker.state}" for worker in workers) or "none has joined"
         text = f"{subject}.\nWaiting for {minutes:.0f} minutes: {', '.join(pipelines)}.\nWorkers: {states}."
         log.warning("%s", text)
-        setting, connection = self._workspace.setting, self._workspace.connection
+        settings, connection = self._workspace.settings, self._workspace.connection
         message = EmailMessage()
         message.set_content(text)
         senders = []
-        if hook := setting("PILAKE_WAIT_NOTICE_WEBHOOK"):
+        if hook := settings.wait_notice_webhook:
             senders.append(lambda: post_webhook(connection(hook), text, queue=queue, pipelines=pipelines))
-        if recipients := setting("PILAKE_WAIT_NOTICE_EMAIL").replace(",", " ").split():
+        if recipients := settings.wait_notice_email:
             senders.append(lambda: send_mail(connection("smtp_default"), recipients, subject, message))
         for send in senders:
             try:

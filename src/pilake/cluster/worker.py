@@ -21,9 +21,9 @@ from pilake.cluster.roster import Worker
 from pilake.cluster.settings import checked_address
 from pilake.errors import ConfigError, PilakeError, TransientError
 from pilake.private_files import write_private
+from pilake.settings import Settings, environment
 
 CONTAINER = "pilake-worker"
-OWN = "PILAKE_WORKER_OWN"  # this PC's own settings as JSON, kept in its container from one join to the next
 SOCKET = "/var/run/docker.sock"
 HOME = Path(images.HOME)
 
@@ -44,10 +44,15 @@ def join(url: str, chosen: Mapping[str, str], say: Callable[[str], None] = print
             "Run the whole command that `pilake master invite` prints.",
         )
     own = _own_settings(chosen)
-    settings = {**offer["settings"], **own, OWN: json.dumps(own), "PILAKE_WORKER_IMAGE": images.image("worker")}
-    master, name = MasterClient(settings), own["PILAKE_WORKER"]
+    settings = {
+        **offer["settings"],
+        **own,
+        "PILAKE_WORKER_OWN": json.dumps(own),
+        "PILAKE_WORKER_IMAGE": images.image("worker"),
+    }
+    master, name = MasterClient(settings), Settings(own).worker
     known = master.worker(name)
-    if known and known.online and known.id != own["PILAKE_WORKER_ID"]:
+    if known and known.online and known.id != Settings(own).worker_id:
         raise ConfigError(f"Another PC, at {known.address}, is the worker '{name}'.", "Add --name OTHER.")
     if known and known.running and known.online:
         drain(master, name, say)
@@ -71,7 +76,7 @@ def upgrade(address: str, options: list[str]) -> None:
     """Build the master's present image, and let a container of it replace this one."""
     settings = dict(os.environ)
     if address:
-        old = urlsplit(settings["PILAKE_GATEWAY_URL"])
+        old = urlsplit(environment.gateway_url)
         settings["PILAKE_GATEWAY_URL"] = f"{old.scheme}://{checked_address(address)}:{old.port}"
     master = MasterClient(settings)
     tag = images.image("worker", master.ask("/status")["version"])
@@ -92,7 +97,7 @@ def drain(master: MasterClient, name: str, say: Callable[[str], None] = print) -
 def wait_until_idle(master: MasterClient, name: str, seconds: float) -> None:
     """Return once this worker has had no task for that long since now, and no stack is up."""
     started = time.monotonic()
-    stacks = f"--filter=name={os.environ.get('PILAKE_STACK_PREFIX', 'pilake-stack')}"
+    stacks = f"--filter=name={environment.stack_prefix or 'pilake-stack'}"
 
     def is_idle(worker: Worker) -> bool:
         quiet = min(worker.idle, time.monotonic() - started)
@@ -120,11 +125,11 @@ def _own_settings(chosen: Mapping[str, str]) -> dict[str, str]:
     own: dict[str, str] = {}
     if docker("ps", "--all", "--quiet", f"--filter=name=^{CONTAINER}$"):
         variables = json.loads(docker("container", "inspect", "--format={{json .Config.Env}}", CONTAINER))
-        own = json.loads(dict(line.partition("=")[::2] for line in variables).get(OWN, "{}"))
+        own = json.loads(Settings(dict(line.partition("=")[::2] for line in variables)).worker_own)
     own |= chosen
     own.setdefault("PILAKE_WORKER_ID", secrets.token_hex(8))
-    own.setdefault("PILAKE_WORKER", name_from_host(docker("info", "--format={{.Name}}"), own["PILAKE_WORKER_ID"]))
-    checked_name(own["PILAKE_WORKER"])
+    own.setdefault("PILAKE_WORKER", name_from_host(docker("info", "--format={{.Name}}"), Settings(own).worker_id))
+    checked_name(Settings(own).worker)
     return own
 
 

@@ -11,10 +11,8 @@ from pilake.errors import TransientError
 from pilake.lake.layout import BLOBS
 from pilake.lake.store import BucketStore, FolderStore, Store
 from pilake.lake.summary import Report
-from pilake.units import format_size, size_setting
+from pilake.units import format_size
 from pilake.workspace import Workspace
-
-RESERVE = "512m"
 
 
 class NoSpaceError(TransientError):
@@ -29,7 +27,7 @@ class DiskGuard:
 
     def __init__(self, workspace: Workspace, what: str, free_bytes: Callable[[Workspace], int | None]) -> None:
         self._workspace, self._what, self._free_bytes = workspace, what, free_bytes
-        self._reserve = size_setting(workspace, "PILAKE_DISK_RESERVE", RESERVE)
+        self._reserve = workspace.settings.disk_reserve
         self._mutex = threading.Lock()
         self._stored = 0
         self._done: float = 0

@@ -19,8 +19,9 @@ from pilake.errors import ConflictError, PilakeError, TransientError
 from pilake.lake.layout import LOCKS
 from pilake.lake.store import BucketStore, FolderStore, Store
 from pilake.lake.summary import log
+from pilake.settings import environment
 
-LEASE_SECONDS = float(os.environ.get("PILAKE_LOCK_SECONDS") or 60)
+LEASE_SECONDS = environment.lock_seconds
 WAIT_SECONDS = 6 * 3600.0
 
 Confirm = Callable[[], None]

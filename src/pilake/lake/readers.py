@@ -16,6 +16,7 @@ from pilake.lake.layout import LAYER_FOLDERS, SERVING, table_folder
 from pilake.lake.store import BucketStore
 from pilake.pipeline.plan import Plan
 from pilake.pipeline.served import served
+from pilake.settings import Settings
 
 READER = "pilake-reader"  # the name of the user and of its policy
 GRANTED = f"{SERVING}/master-key"  # the tables that it reads
@@ -67,10 +68,10 @@ def limit_reader_key(settings: Mapping[str, str], plan: Plan, root_user: str, ro
         region=settings.get("AWS_REGION") or "us-east-1",
         access_key=settings["AWS_ACCESS_KEY_ID"],
         secret_key=settings["AWS_SECRET_ACCESS_KEY"],
-        ca_file=settings.get("PILAKE_S3_CA_FILE", ""),
+        ca_file=Settings(settings).s3_ca_file,
     )
     store, tables = (
-        BucketStore("s3://" + settings["PILAKE_LAKE"].partition("://")[2].rstrip("/"), s3),
+        BucketStore("s3://" + Settings(settings).lake.partition("://")[2].rstrip("/"), s3),
         served(plan).tables,
     )
     assets = {

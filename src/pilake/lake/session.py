@@ -33,15 +33,15 @@ class Session:
         self.lake = lake
         self._files: BucketFiles | None = None
         self._thread = ThreadPoolExecutor(1)
-        setting = lake.workspace.setting
+        settings = lake.workspace.settings
         try:
             self.connection = duckdb.connect(
                 config={
                     "autoinstall_known_extensions": False,
                     "autoload_known_extensions": False,
                     "python_enable_replacements": False,
-                    "memory_limit": setting("PILAKE_SQL_MEMORY", "768MiB"),
-                    "threads": setting("PILAKE_SQL_THREADS", str(min(os.cpu_count() or 1, 4))),
+                    "memory_limit": settings.sql_memory,
+                    "threads": settings.sql_threads or min(os.cpu_count() or 1, 4),
                     "temp_directory": str(scratch / "spill"),
                     "enable_external_file_cache": False,
                 }

@@ -20,7 +20,7 @@ WORKERS = f"{SUMMARIES}/workers"
 
 def leave_worker_summary(workspace: Workspace, stacks: dict[str, int] | None = None, budget: int | None = None) -> None:
     """`stacks` maps those that are up to their memory limits. What is not given stays as it was. It never fails."""
-    name = workspace.setting("PILAKE_WORKER") or socket.gethostname()
+    name = workspace.settings.worker or socket.gethostname()
     key = f"{WORKERS}/{re.sub(r'[^A-Za-z0-9_.-]', '_', name)}.json"
     with suppress(PilakeError, OSError, ValueError):
         store, memory = open_store(workspace), psutil.virtual_memory()

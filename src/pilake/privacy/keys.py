@@ -11,9 +11,10 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from pilake.errors import ConfigError
 from pilake.privacy.identifiers import PSEUDONYM, Identities, identify
+from pilake.settings import Settings
 from pilake.workspace import Workspace
 
-SETTING = "PILAKE_PRIVACY_KEY"
+SETTING = Settings.privacy_key.name
 
 
 class Key:
@@ -63,7 +64,7 @@ def _encrypt(key: bytes, blocks: np.ndarray) -> np.ndarray:
 
 def load_key(workspace: Workspace, fingerprint: str | None) -> Key:
     """The workspace's key, which must be the one that the registry was made with. A first use makes one."""
-    secret = workspace.setting(SETTING)
+    secret = workspace.settings.privacy_key
     if not secret and not fingerprint:
         secret = _generate(workspace)
     if not secret or (fingerprint and Key(secret).fingerprint != fingerprint):
@@ -80,7 +81,7 @@ def _generate(workspace: Workspace) -> str:
 
     workspace.local_dir.mkdir(parents=True, exist_ok=True)
     with FileLock(workspace.local_dir / "key.lock"):
-        secret = Workspace(workspace.root).setting(SETTING)  # another process may have come first
+        secret = Workspace(workspace.root).settings.privacy_key  # another process may have come first
         if not secret:
             secret, path = secrets.token_urlsafe(32), workspace.root / ".env"
             path.touch(mode=0o600)

@@ -31,7 +31,7 @@ def publish_everywhere(workspace: Workspace, plan: Plan, pipeline: str) -> list[
     try:
         return publish(workspace, plan, pipeline)
     finally:
-        if workspace.setting("PILAKE_WORKER"):
+        if workspace.settings.worker:
             open_stacks(workspace).ask_others_to_publish(PRODUCT_STACKS)
 
 

@@ -28,7 +28,6 @@ from pilake.sources.base import Blob, Checkpoint, Event, Reject, Replaces, Rows,
 if TYPE_CHECKING:
     from pilake.privacy.screen import Screen
 
-COMMIT_ROWS = 2_000_000
 COMMIT_SECONDS = 120
 REJECT_BYTES = 4 << 20
 
@@ -90,7 +89,7 @@ class Load:
         self._checkpoint: Checkpoint | None = None
         self._callbacks: list[Callable[[], None]] = []
         self._supersedes = spec.mode == "overwrite" or self._restart
-        self._commit_rows = int(run.workspace.setting("PILAKE_COMMIT_ROWS", str(COMMIT_ROWS)))
+        self._commit_rows = run.workspace.settings.commit_rows
         self._since = time.monotonic()
         self._screen = _screen(step, writer, report)
 

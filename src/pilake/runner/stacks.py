@@ -74,15 +74,15 @@ def _with_staging(run: "Run", machine: "Machine") -> "Run":
 
 
 def _check_spark(workspace: Workspace, table: str, spec: DerivedSpec) -> None:
-    from pilake.units import format_size, parse_size, size_setting
+    from pilake.units import format_size, parse_size
 
-    if not (workspace.setting("PILAKE_NETWORK") and workspace.lake_url.startswith("s3://")):
+    if not (workspace.settings.network and workspace.lake_url.startswith("s3://")):
         raise ConfigError(
             f"{table} asks for the spark stack, which runs only on a worker, with the lake on S3.",
             "Here, leave out `master: stack` and `stacks: [spark]`, and Spark runs in this machine's own Java.",
         )
     # Spark would wait for ever for a worker that is large enough.
-    offered, wanted = size_setting(workspace, "PILAKE_SPARK_WORKER_MEMORY", "2g"), parse_size(spec.spark.memory or "1g")
+    offered, wanted = workspace.settings.spark_worker_memory, parse_size(spec.spark.memory or "1g")
     if wanted > offered:
         raise ConfigError(
             f"{table} wants executors of {format_size(wanted)}, and a Spark worker offers {format_size(offered)}.",

@@ -51,11 +51,11 @@ def _groups(store: BucketStore, tables: list[str]) -> list[list[str]]:
 
 def provide_keys(workspace: Workspace, store: BucketStore, tables: list[str]) -> list[ReaderKey]:
     """Keys that together read these tables, or on a master those that are deployed. Earlier ones are deleted."""
-    if own := workspace.setting("PILAKE_READER_KEY_ID"):
-        if own == store.s3.access_key or not workspace.setting("PILAKE_READER_SECRET"):
+    if own := workspace.settings.reader_key_id:
+        if own == store.s3.access_key or not workspace.settings.reader_secret:
             raise ConfigError("PILAKE_READER_KEY_ID needs its secret, and must not be the lake's own key.", _OWN_KEY)
         _revoke(store, lambda *_: True)
-        return [ReaderKey(own, workspace.setting("PILAKE_READER_SECRET"), tuple(tables))]
+        return [ReaderKey(own, workspace.settings.reader_secret, tuple(tables))]
     if (granted := store.get(GRANTED)) is not None:
         readable = set(json.loads(granted))
         return [ReaderKey(READER, reader_secret(store.s3), tuple(filter(readable.__contains__, tables)))]

@@ -31,7 +31,7 @@ class Offer:
     def endpoint(self) -> str:
         """The S3 server as a container reaches it."""
         s3 = self.lake.store.s3
-        return self.lake.workspace.setting("PILAKE_READER_ENDPOINT", s3.endpoint if s3 else "").rstrip("/")
+        return (self.lake.workspace.settings.reader_endpoint or (s3.endpoint if s3 else "")).rstrip("/")
 
 
 def make_offer(lake: Lake, plan: Plan, pipeline: str | None = None) -> Offer:

@@ -17,6 +17,7 @@ from pilake.pipeline.served import served
 from pilake.serving import ANALYTICS, DREMIO, PRODUCT_STACKS
 from pilake.serving.access import revoke_tables
 from pilake.serving.overview import VIEWS
+from pilake.settings import Settings
 from pilake.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -80,7 +81,8 @@ def stack_login(machine: "Machine", stack: str) -> "Login":
     from pilake.serving.http import Login
 
     service, port = ("superset", 8088) if stack == ANALYTICS else ("dremio", 9047)
-    password = machine.stack(stack).variables[f"PILAKE_{service.upper()}_PASSWORD"]
+    setting = Settings.superset_password if stack == ANALYTICS else Settings.dremio_password
+    password = machine.stack(stack).variables[setting.name]
     return Login(f"http://{machine.address(stack, service, port)}", "pilake", password)
 
 
@@ -89,13 +91,11 @@ def _flight(machine: "Machine") -> "Login":
 
 
 def _outside_dremio(workspace: Workspace) -> "Login | None":
-    if not (url := workspace.setting("PILAKE_DREMIO_URL")):
+    if not (url := workspace.settings.dremio_url):
         return None
     from pilake.serving.http import Login
 
-    return Login(
-        url.rstrip("/"), workspace.setting("PILAKE_DREMIO_USER", "pilake"), workspace.setting("PILAKE_DREMIO_PASSWORD")
-    )
+    return Login(url.rstrip("/"), workspace.settings.dremio_user, workspace.settings.dremio_password)
 
 
 def _running(workspace: Workspace) -> "tuple[Machine | None, set[str]]":

@@ -11,7 +11,7 @@ import yaml
 from pilake.containers import Image
 from pilake.errors import ConfigError
 from pilake.stacks.variables import generated_secret, interpolate, names_in
-from pilake.units import parse_seconds, parse_size, size_setting
+from pilake.units import parse_seconds, parse_size
 from pilake.workspace import Workspace
 
 FILES = ("docker-compose.yml", "docker-compose.yaml", "compose.yaml", "compose.yml")
@@ -63,9 +63,7 @@ def load_stack(workspace: Workspace, name: str, project: str, given: Mapping[str
     """`given` holds variables that replace the workspace's settings."""
     path = stack_file(workspace, name)
     if path is None and name == "airbyte":
-        return Stack(
-            name=name, container=AIRBYTE_CONTAINER, memory=size_setting(workspace, "PILAKE_AIRBYTE_MEMORY", "8g")
-        )
+        return Stack(name=name, container=AIRBYTE_CONTAINER, memory=workspace.settings.airbyte_memory)
     if path is None:
         raise ConfigError(
             f"There is no stack '{name}'. The stacks are: {', '.join(stack_names(workspace)) or 'none'}.",

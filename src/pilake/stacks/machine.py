@@ -11,11 +11,11 @@ from filelock import FileLock
 
 from pilake.containers import docker_errors, local_docker, provide_image
 from pilake.errors import ConfigError, TransientError
+from pilake.settings import Settings
 from pilake.stacks.backend import Backend, Compose
 from pilake.stacks.definition import AIRBYTE_CONTAINER, Stack, load_stack, stack_file, state_folder
 from pilake.stacks.engine import SERVICE, Container, Engine
 from pilake.stacks.portainer import Portainer
-from pilake.units import size_setting
 from pilake.workspace import Workspace
 
 log = logging.getLogger("pilake")
@@ -28,24 +28,22 @@ class Machine:
         self._stacks: dict[str, Stack] = {}
         # Outside a worker each workspace has stacks of its own, since it cannot see another one's leases.
         own = f"pilake-{hashlib.sha256(bytes(self.folder)).hexdigest()[:8]}"
-        self.prefix = workspace.setting(
-            "PILAKE_STACK_PREFIX", "pilake-stack" if workspace.setting("PILAKE_WORKER") else own
-        )
-        self.network = workspace.setting("PILAKE_NETWORK", self.prefix)
-        self.on_network = bool(workspace.setting("PILAKE_NETWORK"))
+        self.prefix = workspace.settings.stack_prefix or ("pilake-stack" if workspace.settings.worker else own)
+        self.network = workspace.settings.network or self.prefix
+        self.on_network = bool(workspace.settings.network)
 
     @cached_property
     def engine(self) -> Engine:
         return Engine(local_docker())
 
     def backend(self) -> Backend:
-        if self.workspace.setting("PILAKE_PORTAINER_URL"):
+        if self.workspace.settings.portainer_url:
             return Portainer.of_worker(self.workspace, self.folder)
         return Compose(self.engine, self.folder)
 
     @cached_property
     def budget(self) -> int:
-        if budget := size_setting(self.workspace, "PILAKE_STACK_MEMORY"):
+        if budget := self.workspace.settings.stack_memory:
             return budget
         with docker_errors("tell its memory"):
             return self.engine.client.info()["MemTotal"] * 3 // 4
@@ -82,7 +80,7 @@ class Machine:
     def start(self, stack: Stack) -> None:
         for image in stack.images:
             provide_image(self.workspace, image)
-        if lake := stack.variables.get("PILAKE_LAKE_FOLDER"):
+        if lake := stack.variables.get(Settings.lake_folder.name):
             Path(lake).mkdir(parents=True, exist_ok=True)  # Otherwise Docker would make it, owned by root.
         # Older engines let two networks have one name if they are made at the same moment.
         with FileLock(self.folder / "network.lock"):

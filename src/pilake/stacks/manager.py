@@ -16,7 +16,7 @@ from pilake.stacks.definition import Stack
 from pilake.stacks.leases import Leases, connect_redis
 from pilake.stacks.ledger import Ledger, Needs, NoRoomError
 from pilake.stacks.machine import Machine
-from pilake.units import format_size, parse_seconds
+from pilake.units import format_size
 from pilake.workspace import Workspace
 
 log = logging.getLogger("pilake")
@@ -29,14 +29,11 @@ class Stacks:
 
     def __init__(self, workspace: Workspace, after_start: Callable[[Machine, Stack], None] | None = None) -> None:
         self.machine = Machine(workspace)
-        self.worker = workspace.setting("PILAKE_WORKER") or socket.gethostname()
+        self.worker = workspace.settings.worker or socket.gethostname()
         self._after_start = after_start
-        try:
-            idle = parse_seconds(workspace.setting("PILAKE_STACK_IDLE", "2m"))
-        except ValueError as error:
-            raise ConfigError(f"PILAKE_STACK_IDLE: {error}.") from None
+        idle = workspace.settings.stack_idle
         # A laptop may have the master's address, to look at the cluster, without being one of its workers.
-        url = workspace.setting("PILAKE_REDIS_URL") if workspace.setting("PILAKE_WORKER") else ""
+        url = workspace.settings.redis_url if workspace.settings.worker else ""
         self.leases = Leases(self.machine.folder, self.worker, connect_redis(url) if url else None, idle)
 
     @contextmanager

@@ -10,7 +10,7 @@ SPARK = "spark"
 def runs_on_spark_stack(step: Step, workspace: Workspace) -> bool:
     if not (isinstance(step.spec, DerivedSpec) and step.spec.spark_job):
         return False
-    default = "stack" if SPARK in step.stacks else workspace.setting("PILAKE_SPARK_MASTER")
+    default = "stack" if SPARK in step.stacks else workspace.settings.spark_master
     return (step.spec.spark.master or default) == "stack"
 
 

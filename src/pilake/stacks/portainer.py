@@ -33,13 +33,13 @@ class Portainer(Backend):
     @classmethod
     def of_worker(cls, workspace: Workspace, folder: Path) -> "Portainer":
         """The worker's own Portainer, which is set up on first use, and again if it has lost its data."""
-        setting = workspace.setting
-        api = PortainerApi(setting("PILAKE_PORTAINER_URL"), verify=setting("PILAKE_PORTAINER_CA_FILE") or True)
-        environment, saved = setting("PILAKE_PORTAINER_ENVIRONMENT"), folder / "portainer-key"
-        if key := setting("PILAKE_PORTAINER_API_KEY"):
+        settings = workspace.settings
+        api = PortainerApi(settings.portainer_url, verify=settings.portainer_ca_file or True)
+        environment, saved = settings.portainer_environment, folder / "portainer-key"
+        if key := settings.portainer_api_key:
             api.api_key = key
             return cls(api, environment)
-        if not (password := setting("PILAKE_PORTAINER_PASSWORD")):
+        if not (password := settings.portainer_password):
             raise ConfigError("Portainer needs PILAKE_PORTAINER_API_KEY or PILAKE_PORTAINER_PASSWORD.", "Set one.")
         with FileLock(folder / "portainer.lock"):  # Portainer bans a client for an hour after ten logins in a second.
             try:
@@ -48,7 +48,7 @@ class Portainer(Backend):
                     return cls(api, environment)
             except LoginError:
                 log.info("Portainer no longer knows this worker's API key, so it gets a new one")
-            write_private(saved, api.set_up(password, setup_token=setting("PILAKE_PORTAINER_SETUP_TOKEN")))
+            write_private(saved, api.set_up(password, setup_token=settings.portainer_setup_token))
             return cls(api, environment)
 
     def records(self) -> dict[str, Record]:

@@ -14,6 +14,7 @@ from pilake.cluster.files import files_below
 from pilake.cluster.settings import MasterSettings, initialize, is_master
 from pilake.pipeline.plan import load_plan
 from pilake.private_files import write_private
+from pilake.settings import Settings
 from pilake.workspace import Workspace
 
 FOLDERS = (*code.FOLDERS, "docker", "plugins")
@@ -53,7 +54,7 @@ def private_files(workspace: Workspace) -> dict[str, bytes]:
 
 
 def key_digests(workspace: Workspace) -> dict[str, str]:
-    values = {name: workspace.setting(name) for name in KEYS}
+    values = {name: workspace.settings.value_of(Settings.fields()[name]) for name in KEYS}
     return {name: hashlib.sha256(f"{name}={value}".encode()).hexdigest()[:8] for name, value in values.items() if value}
 
 

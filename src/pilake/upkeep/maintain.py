@@ -20,13 +20,13 @@ from pilake.lake.store import BucketStore, Entry
 from pilake.lake.summaries import table_facts, update_summary
 from pilake.lake.trimming import trim, unnamed_blobs
 from pilake.lake.writing import TableWriter, writing
-from pilake.pipeline.base import BronzeSpec, parse_duration
+from pilake.pipeline.base import BronzeSpec
 from pilake.pipeline.plan import Plan, load_plan
 from pilake.pipeline.steps import Step, stored_name
+from pilake.settings import PERIOD
 from pilake.units import format_size
 from pilake.workspace import Workspace
 
-RETENTION = "7d"
 SAFE_RETENTION = timedelta(days=1)  # No query or task that reads an earlier version runs for this long.
 ABANDONED_AFTER = timedelta(days=1)
 
@@ -52,12 +52,10 @@ class Upkeep:
 
 
 def retention_of(workspace: Workspace, given: str | None = None) -> timedelta:
-    text = given or workspace.setting("PILAKE_RETENTION", RETENTION)
     try:
-        return timedelta(0) if text == "0" else parse_duration(text)
-    except (ValueError, OverflowError):
-        name = "--retention" if given else "PILAKE_RETENTION"
-        raise ConfigError(f"{name} is not a duration.", "Write it with its unit, such as 12h or 30d.") from None
+        return PERIOD.parse(given) if given else workspace.settings.retention
+    except ValueError:
+        raise ConfigError("--retention is not a duration.", "Write it with its unit, such as 12h or 30d.") from None
 
 
 def maintain(

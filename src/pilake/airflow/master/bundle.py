@@ -10,6 +10,7 @@ from airflow.dag_processing.bundles.base import BaseDagBundle, BundleVersion
 from pilake.cluster import code
 from pilake.cluster.files import point
 from pilake.errors import TransientError
+from pilake.settings import Settings, environment
 
 RETRY_SECONDS = 300  # A task that starts while the master restarts asks for its code for this long.
 
@@ -19,7 +20,7 @@ class DeployedCode(BaseDagBundle):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        self._shelf = None if os.environ.get("PILAKE_WORKER") else code.Shelf(Path(os.environ["PILAKE_LOCAL_DIR"]))
+        self._shelf = None if environment.worker else code.Shelf(Path(environment.local_dir))
         self._latest = self.base_dir / "latest"  # This is a link, so that a DAG file's path stays the same.
 
     @property
@@ -37,7 +38,9 @@ class DeployedCode(BaseDagBundle):
         return BundleVersion(self.version or self._latest.resolve().name)
 
     def refresh(self) -> None:
-        version = self._shelf.current() if self._shelf else Path(os.environ["PILAKE_WORKSPACE"]).resolve().name
+        version = (
+            self._shelf.current() if self._shelf else Path(environment.required(Settings.workspace)).resolve().name
+        )
         folder, before = code.unpack(version, self._fetch, self.base_dir / "parsed" / version), self._latest.resolve()
         if before != folder:
             point(self._latest, folder)

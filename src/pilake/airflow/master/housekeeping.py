@@ -38,6 +38,6 @@ def clean_rows(days: float) -> None:
 
 
 if __name__ == "__main__":  # Airflow on one machine runs it as a program.
-    kept_days = float(Workspace.find().setting("PILAKE_LOG_DAYS", "30"))
+    kept_days = Workspace.find().settings.log_days
     clean_rows(kept_days)
     remove_older(Path(conf.get("logging", "base_log_folder")), kept_days)

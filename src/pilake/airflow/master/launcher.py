@@ -17,13 +17,14 @@ from functools import partial
 from pathlib import Path
 
 from pilake.airflow.master import patches
+from pilake.settings import Settings
 
 
 def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     home = Path(os.environ["AIRFLOW_HOME"])
     home.mkdir(mode=0o700, exist_ok=True)
-    (home / "passwords.json").write_text(json.dumps({"admin": os.environ.pop("PILAKE_MASTER_ADMIN_PASSWORD")}))
+    (home / "passwords.json").write_text(json.dumps({"admin": os.environ.pop(Settings.master_admin_password.name)}))
     # A collection now would leave gaps in the shared memory pages. Each fork would fill them, and so copy the pages.
     gc.disable()
     patches.apply()

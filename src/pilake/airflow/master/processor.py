@@ -1,7 +1,6 @@
 """Airflow's DAG processor, made to read all of a new deployment at once and to say when it has."""
 
 import json
-import os
 from pathlib import Path
 
 from airflow.dag_processing.manager import DagFileInfo, DagFileProcessorManager
@@ -12,6 +11,7 @@ from sqlalchemy import select, update
 
 from pilake.cluster.gateway import PARSED_FILE
 from pilake.private_files import write_private
+from pilake.settings import environment
 
 BUNDLE = "pilake"
 
@@ -44,4 +44,4 @@ def _report(version: str) -> None:
             f"dags/{error.filename}: {(error.stacktrace or '').strip()[-600:]}"
             for error in session.scalars(select(ParseImportError))
         ]
-    write_private(Path(os.environ["PILAKE_LOCAL_DIR"], PARSED_FILE), json.dumps({"version": version, "errors": errors}))
+    write_private(Path(environment.local_dir, PARSED_FILE), json.dumps({"version": version, "errors": errors}))

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 import ssl
 import threading
 import time
@@ -24,22 +23,23 @@ from pilake.cluster.gateway import Gateway
 from pilake.cluster.roster import SILENCE
 from pilake.cluster.waiting import Queued, Waiting
 from pilake.connections import Connection, parse_connection
+from pilake.settings import Settings, environment
 from pilake.workspace import Workspace
 
 INTERVAL_SECONDS = 10
 # Seconds that a queued task may be missing from Redis. A worker starts one within a few of taking it.
-LOST_AFTER = float(os.environ.get("PILAKE_LOST_AFTER", 120))
+LOST_AFTER = environment.lost_after
 log = logging.getLogger(__name__)
 
 
 def start() -> None:
-    shared = Path(os.environ["PILAKE_LOCAL_DIR"])
+    shared = Path(environment.local_dir)
     tls = None
     if certificate := conf.get("api", "ssl_cert"):
         tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         tls.load_cert_chain(certificate, conf.get("api", "ssl_key"))
-    address = ("0.0.0.0", int(os.environ["PILAKE_MASTER_GATEWAY_PORT"]))
-    gateway = Gateway(address, shared, os.environ["PILAKE_CLUSTER_KEY"], tls=tls)
+    address = ("0.0.0.0", environment.master_gateway_port)
+    gateway = Gateway(address, shared, environment.required(Settings.cluster_key), tls=tls)
     threading.Thread(target=gateway.serve_forever, args=(60,), daemon=True).start()
     threading.Thread(target=_watch, args=(gateway,), daemon=True).start()
 
@@ -62,7 +62,7 @@ def _watch(gateway: Gateway) -> None:
             lost.requeue({row.external_executor_id: row.queue for row in rows if row.external_executor_id})
             if time.monotonic() > tidy_at:
                 tidy_at = time.monotonic() + 86400
-                days = float(workspace.setting("PILAKE_LOG_DAYS", "30"))
+                days = workspace.settings.log_days
                 logs.remove_older(shared / "logs", days)
                 housekeeping.clean_rows(days)
         except Exception:  # The thread must outlive failures such as a restart of the database.

@@ -1,10 +1,9 @@
 """`pilake doctor`."""
 
-import os
-
 import typer
 
 from pilake.errors import PilakeError
+from pilake.settings import environment
 from pilake.workspace import Workspace
 
 app = typer.Typer()
@@ -16,8 +15,8 @@ def doctor() -> None:
     from pilake.cluster.doctor import checks
 
     # A worker that has never reached the master has no workspace yet.
-    on_worker = os.environ.get("PILAKE_GATEWAY_URL")
-    workspace = Workspace(os.environ.get("PILAKE_WORKSPACE", ".")) if on_worker else Workspace.find()
+    on_worker = environment.gateway_url
+    workspace = Workspace(environment.workspace or ".") if on_worker else Workspace.find()
     faults: set[str] = set()
     for name, check in checks(workspace):
         try:

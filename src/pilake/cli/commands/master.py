@@ -46,7 +46,7 @@ def init(
     found.renew_certificate()
     typer.echo(f"The secrets are in {workspace.root / '.env'}: keep a copy. The data goes to {found.settings.data}.")
     if first and lake.is_dir():
-        typer.echo(f"The lake is now {found.settings.values['PILAKE_LAKE']}. The one in {lake} stays as it is.")
+        typer.echo(f"The lake is now {found.settings.typed.lake}. The one in {lake} stays as it is.")
     _show_login(found)
     typer.echo("Next: pilake master up")
 
@@ -89,11 +89,11 @@ def passwords() -> None:
 
     settings = _master().settings
     logins = [
-        ("Airflow", settings.url("UI"), "PILAKE_MASTER_ADMIN_PASSWORD"),
-        ("Flower", "http://localhost:5555 on a worker", "PILAKE_FLOWER_PASSWORD"),
-        ("Portainer", "http://localhost:9090 on a worker", "PILAKE_PORTAINER_PASSWORD"),
+        ("Airflow", settings.url("UI"), settings.typed.master_admin_password),
+        ("Flower", "http://localhost:5555 on a worker", settings.typed.flower_password),
+        ("Portainer", "http://localhost:9090 on a worker", settings.typed.portainer_password),
     ]
-    rows = [(name, where, "admin", settings.values[key]) for name, where, key in logins]
+    rows = [(name, where, "admin", password) for name, where, password in logins]
     print_table(("service", "address", "user", "password"), rows)
 
 

@@ -1,13 +1,13 @@
 """`pilake stack`: the services that run only while somebody needs them."""
 
 import logging
-import os
 
 import typer
 
 from pilake.cli.output import print_table
 from pilake.errors import ConfigError
 from pilake.project import stacks
+from pilake.settings import environment
 from pilake.workspace import Workspace
 
 app = typer.Typer()
@@ -17,8 +17,8 @@ app.add_typer(stack, name="stack")
 
 def _workspace() -> Workspace:
     """A worker has stacks to stop even before it has received any pipeline."""
-    if os.environ.get("PILAKE_WORKER") and os.environ.get("PILAKE_WORKSPACE"):
-        return Workspace(os.environ["PILAKE_WORKSPACE"])
+    if environment.worker and environment.workspace:
+        return Workspace(environment.workspace)
     return Workspace.find()
 
 

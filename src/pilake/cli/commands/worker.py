@@ -1,12 +1,12 @@
 """`pilake worker`: the PCs that run the tasks."""
 
-import os
 import re
 from typing import TYPE_CHECKING
 
 import typer
 
 from pilake.errors import ConfigError, PilakeError
+from pilake.settings import Settings, environment
 
 if TYPE_CHECKING:
     from pilake.cluster.client import MasterClient
@@ -29,13 +29,13 @@ def _master() -> "MasterClient":
 def _named(name: str) -> str:
     from pilake.cluster.worker import checked_name
 
-    if name := name or os.environ.get("PILAKE_WORKER", ""):
+    if name := name or environment.worker:
         return checked_name(name)
     raise ConfigError("Name a worker, or run this on its PC after `docker exec pilake-worker`.")
 
 
 def _this_worker() -> str:
-    if not os.environ.get("PILAKE_GATEWAY_URL"):
+    if not environment.gateway_url:
         raise ConfigError("This command is for a worker.", "On its PC, put `docker exec pilake-worker` before it.")
     return _named("")
 
@@ -67,9 +67,9 @@ def join(
         chosen["PILAKE_WORKER_SLOTS"] = str(slots)
     if mac is not None:
         chosen["PILAKE_WORKER_MAC"] = "" if mac == "none" else parse_mac(mac)
-    joined = join(invitation, chosen, typer.echo)
-    typer.echo(f"This PC is the worker {joined['PILAKE_WORKER']}.")
-    typer.echo(f"Flower: http://localhost:{joined.get('PILAKE_FLOWER_PORT', 5555)}  (see `pilake master passwords`)")
+    joined = Settings(join(invitation, chosen, typer.echo))
+    typer.echo(f"This PC is the worker {joined.worker}.")
+    typer.echo(f"Flower: http://localhost:{joined.flower_port}  (see `pilake master passwords`)")
     if build:
         try:
             build_stacks(stack)

@@ -137,7 +137,7 @@ def _script_manifest(target: Target, inputs: Mapping[str, Selection | None], wor
 def _submit(target: Target, runner: SparkRunner, found: list[Path], manifest: dict[str, Any]) -> None:
     lake, settings, scratch = target.session.lake, target.spec.spark, target.writer.scratch
     local = f"local[{settings.cores or '*'}]"
-    master = runner.master or settings.master or lake.workspace.setting("PILAKE_SPARK_MASTER", local)
+    master = runner.master or settings.master or lake.workspace.settings.spark_master or local
     submission = Submission(
         name=f"pilake {target.table}",
         master=master,
@@ -148,7 +148,7 @@ def _submit(target: Target, runner: SparkRunner, found: list[Path], manifest: di
     verdict_file = scratch / "verdict.json"
     verdict_file.unlink(missing_ok=True)  # a replay submits several jobs from one scratch folder
     conf = {"spark.local.dir": str(scratch / "spark"), "spark.sql.warehouse.dir": str(scratch / "warehouse")}
-    if options := lake.workspace.setting("PILAKE_SPARK_JAVA_OPTIONS"):
+    if options := lake.workspace.settings.spark_java_options:
         conf |= {f"spark.{part}.extraJavaOptions": options for part in ("driver", "executor")}
     write_properties(submission.properties, conf | configuration(master, settings, lake.store, found, runner.conf))
     submission.manifest.touch(mode=0o600)  # the set-up's argument may be a key

@@ -110,7 +110,7 @@ def _personal_at(plan: "Plan", path: str, sources: list[Step], workspace: Worksp
         if table not in plan.owners or ".." in path:
             return "the lake"
         return table if datasets_of(plan, table) else None
-    lake = workspace.setting("PILAKE_LAKE", "lake")
+    lake = workspace.settings.lake
     return "the lake" if may_overlap(path, lake, workspace.root) else _source_at(path, sources, workspace)
 
 

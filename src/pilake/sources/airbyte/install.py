@@ -23,7 +23,7 @@ _MARKER = "pilake-command"  # written last, so an install that was cut short is 
 
 def install(workspace: Workspace, requirement: str) -> Path:
     """The connector's program, installed on first use."""
-    home = workspace.root / workspace.setting("PILAKE_CONNECTORS_DIR", str(workspace.local_dir / "connectors"))
+    home = workspace.root / (workspace.settings.connectors_dir or workspace.local_dir / "connectors")
     folder = home / requirement.lower().replace("==", "-")
     if program := _installed(folder):
         return program
