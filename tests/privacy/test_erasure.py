@@ -59,7 +59,7 @@ def fill(project):
     source = {"source": "file", "path": "in/*.csv", "mode": "incremental", "key": "id", "personal": PERSONAL}
     tables = {
         "numbers": ("id, CAST(normalize_cpf(cpf) AS BIGINT) AS cpf, nome", {}),
-        "hashed": ("md5(normalize_cpf(cpf)) AS who, city", {"incremental": True, "write": "append"}),
+        "hashed": ("md5(normalize_cpf(cpf)) AS who, city", {}),
         "visits": ("id, cpf, nome", {"incremental": True, "write": "append"}),
         "homes": ("id, pseudonym(cpf) AS who, nome, city", {"write": "history", "key": "id"}),
         "dated": (

@@ -56,7 +56,7 @@ def test_a_revocation_and_a_new_consent_reach_an_incremental_upsert(any_engine):
     revoke(clinic.project, ANA)
     revoke(clinic.project, BIA, "nome")
     consent(clinic.project, CAIO)
-    assert "rebuilt for privacy" not in clinic.run()["silver.t"].counts
+    assert ("rebuilt for privacy" in clinic.run()["silver.t"].counts) == (clinic.engine.name == "spark")
     assert clinic.rows() == [(2, None), (3, "Caio Jr")]
     assert not clinic.run()["silver.t"].changed
 
@@ -76,7 +76,7 @@ def test_a_table_that_hashed_the_identifier_is_rebuilt(any_engine):
 def test_a_withheld_row_is_not_a_deleted_key(any_engine):
     clinic = any_engine
     sql = "SELECT id, pseudonym(cpf) AS who, city FROM bronze.people"
-    clinic.declare({"t": clinic.table(sql, write="history", key="id")})
+    clinic.declare({"t": clinic.table(sql, write="history", key="id", subject="who")})
     consent(clinic.project, ANA, BIA, CAIO, DUDA)
     clinic.load(*FOUR)
     revoke(clinic.project, ANA)

@@ -15,7 +15,7 @@ from pilake.lake.store import BucketStore, Store, open_store
 from pilake.pipeline.problems import suggestion
 from pilake.workspace import Workspace
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 REOPENINGS = 3
 
 
@@ -24,15 +24,16 @@ class Lake:
         self.workspace = workspace
         self.store = store or open_store(workspace)
         marker = self.store.get(FORMAT)
-        self._marked = marker is not None
-        if marker and (found := json.loads(marker)["format"]) > FORMAT_VERSION:
+        found = json.loads(marker)["format"] if marker else 0
+        self._marked = found == FORMAT_VERSION
+        if found > FORMAT_VERSION:
             raise ConfigError(
                 f"The lake at {self.store.url} has format {found}, and this Pilake reads up to {FORMAT_VERSION}.",
                 "Upgrade Pilake on this machine.",
             )
 
     def mark(self) -> None:
-        """Record the format, before the first write."""
+        """Record the format before the first write, so that an older release refuses the lake from then on."""
         if not self._marked:
             self.store.put(FORMAT, json.dumps({"format": FORMAT_VERSION}).encode())
             self._marked = True
@@ -88,7 +89,9 @@ class Lake:
         if found := self.snapshot(table):
             return found
         others = set(self.names()) - {table}
-        meant = f"{table}_invoices" if f"{table}_invoices" in others else table  # an nfe source's main table
+        # A source with several tables has none under its bare name, so its main table may be what was meant.
+        family = (self.stored(name) for name in sorted(others) if name.startswith(f"{table}_"))
+        meant = next((found.name for found in family if found and not found.state.parent), table)
         advice = suggestion(meant, others, "Run the pipeline that writes it.")
         raise ConfigError(f"The lake has no table {table}.", advice)
 

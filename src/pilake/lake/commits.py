@@ -58,6 +58,7 @@ def commit(lake: Lake, table: str, base: Snapshot | None, change: Change, state:
 
 def restore(lake: Lake, base: Snapshot, version: int, state: State) -> Snapshot:
     """Make an earlier version's files and schema current again, in a new commit."""
+    lake.mark()
     pointer = save_state(lake.store, base.name, state)
     with lake.explained(base.name):
         try:

@@ -1,19 +1,10 @@
-"""Column names as they are stored: lower-case ASCII with underscores."""
-
-import re
-import unicodedata
+"""Gives a source's columns their stored names, and remembers what the source called them."""
 
 import pyarrow as pa
 
+from pilake.pipeline.names import plain_name
+
 ORIGINAL = b"original_name"
-_LETTERS = str.maketrans({"ß": "ss", "æ": "ae", "ø": "o", "œ": "oe", "đ": "d", "ł": "l"})
-
-
-def plain_name(name: str) -> str:
-    """`Preço unitário` gives `preco_unitario`. A name with no letter or digit gives an empty string."""
-    letters = unicodedata.normalize("NFKD", name).lower().translate(_LETTERS)
-    unaccented = "".join(letter for letter in letters if not unicodedata.combining(letter))
-    return re.sub(r"[^a-z0-9]+", "_", unaccented).strip("_")
 
 
 def original_name(column: pa.Field) -> str:

@@ -147,14 +147,7 @@ class Session:
             pairs = ", ".join(f"({literal(origin)}, {load})" for origin, load in selection.replaced.items())
             superseded = f"FROM (VALUES {pairs}) r(origin, id) WHERE r.origin = t._source AND t._load_id < r.id"
             sql += f" AND NOT EXISTS ({superseded})"
-        if selection.key:
-            cursor = [selection.newest_by] if selection.newest_by in selection.snapshot.schema.names else []
-            order = ", ".join(f"{identifier(str(name))} DESC NULLS LAST" for name in ("_load_id", *cursor, "_row"))
-            keyless = " OR ".join(f"{identifier(name)} IS NULL" for name in selection.key)
-            sql += (
-                f" QUALIFY row_number() OVER (PARTITION BY {listed(selection.key)} ORDER BY {order}) = 1 OR {keyless}"
-            )
-        return sql
+        return f"{sql} {newest_of_each_key(selection)}"
 
     @contextmanager
     def explained(self, what: str, *, show_values: bool = False) -> Iterator[None]:
@@ -168,6 +161,17 @@ class Session:
             if kind or isinstance(error, duckdb.Error):
                 raise _explain(what, kind[1] if kind else "", str(error), show_values) from None
             raise
+
+
+def newest_of_each_key(selection: Selection, *within: str) -> str:
+    """The clause that keeps one row of each key, if there is a key. `within` are more expressions to partition by."""
+    if not selection.key:
+        return ""
+    cursor = [selection.newest_by] if selection.newest_by in selection.snapshot.schema.names else []
+    order = ", ".join(f"{identifier(str(name))} DESC NULLS LAST" for name in ("_load_id", *cursor, "_row"))
+    keyless = " OR ".join(f"{identifier(name)} IS NULL" for name in selection.key)
+    partition = ", ".join([listed(selection.key), *within])
+    return f"QUALIFY row_number() OVER (PARTITION BY {partition} ORDER BY {order}) = 1 OR {keyless}"
 
 
 def _explain(what: str, kind: str, text: str, show_values: bool) -> PilakeError:

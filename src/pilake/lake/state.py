@@ -7,38 +7,44 @@ identifier, which checkpoints keep. So rows and state change together, and log c
 import gzip
 import json
 import secrets
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pilake.errors import PilakeError, TransientError
 from pilake.lake.layout import STATES, commit_key, table_folder
 from pilake.lake.store import Store
+from pilake.stored import from_stored
 
 APP_ID = "pilake"
 
 
 @dataclass(frozen=True, kw_only=True)
 class State:
-    load_id: int = 0  # the newest load; in silver and gold, the newest write
-    last_id: int = 0  # the highest id ever given: `restore` does not rewind it, so an id is never used twice
-    run_id: str = ""  # the run that last finished a whole load
+    """The fields' names are stored, so they are part of the lake's format."""
 
-    parent: str | None = None  # set in a side table, such as NAME_rejects: the table whose commit makes its rows count
-    sides: dict[str, int] = field(default_factory=dict)  # the load_id that each side table must have
+    load_id: int = 0  # The newest load. In silver and gold it is the newest write.
+    last_id: int = 0  # The highest id ever given. `restore` does not rewind it, so an id is never used twice.
+    run_id: str = ""  # The run that last finished a whole load.
 
-    source: dict[str, Any] = field(default_factory=dict)  # the source's cursor
-    floor: int = 0  # `bronze.NAME` shows the loads from this one on
-    replaced: dict[str, int] = field(default_factory=dict)  # for a `_source`, the load that superseded its rows
+    parent: str | None = None  # In a side table, such as NAME_rejects, the table whose commit makes its rows count.
+    sides: dict[str, int] = field(default_factory=dict)  # The load_id that each side table must have.
+
+    source: dict[str, Any] = field(default_factory=dict)  # The source's cursor.
+    floor: int = 0  # The first load that `bronze.NAME` shows.
+    replaced: dict[str, int] = field(default_factory=dict)  # For a `_source`, the load that superseded its rows.
     key: list[str] = field(default_factory=list)
     newest_by: str | None = None
-    reset: bool = False  # the next load starts from nothing and replaces what `bronze.NAME` shows
-    void: list[list[int]] = field(default_factory=list)  # ranges of loads that were undone or started over
+    reset: bool = False  # The next load starts from nothing, and replaces what `bronze.NAME` shows.
+    void: list[list[int]] = field(default_factory=list)  # The ranges of loads that were undone or started over.
+    headers: dict[str, list[list[str]]] = field(default_factory=dict)  # For each table, as `headers_of` gives them.
 
-    seen: dict[str, dict[str, Any]] = field(default_factory=dict)  # for each input: its table id and last load read
-    logic: str = ""  # a digest of the SQL or job that built the rows
-    last_sk: int = 0  # the highest surrogate key ever given
+    seen: dict[str, dict[str, Any]] = field(default_factory=dict)  # For each bronze input, its id and watermark.
+    logic: str = ""  # A digest of the SQL or job that built the rows.
+    last_sk: int = 0  # The highest surrogate key ever given.
     history: dict[str, Any] = field(default_factory=dict)
-    privacy: dict[str, Any] = field(default_factory=dict)
+    privacy: dict[str, Any] = field(default_factory=dict)  # It belongs to the policy.
+
+    unknown: dict[str, Any] = field(default_factory=dict)  # Fields of a later version, which are saved as they came.
 
 
 def state_key(table: str, pointer: int) -> str:
@@ -47,7 +53,9 @@ def state_key(table: str, pointer: int) -> str:
 
 def save_state(store: Store, table: str, state: State) -> int:
     pointer = secrets.randbits(62) + 1
-    store.put(state_key(table, pointer), gzip.compress(json.dumps(vars(state)).encode(), compresslevel=3))
+    fields = dict(vars(state))
+    fields = {**fields.pop("unknown"), **fields}
+    store.put(state_key(table, pointer), gzip.compress(json.dumps(fields).encode(), compresslevel=3))
     return pointer
 
 
@@ -62,4 +70,6 @@ def load_state(store: Store, table: str, pointer: int | None, version: int) -> S
             f"{table} has lost its state file {state_key(table, pointer)}.",
             "Put it back from a backup, or start the table again with `pilake drop`.",
         )
-    return State(**json.loads(gzip.decompress(data)))
+    fields = json.loads(gzip.decompress(data))
+    state = from_stored(State, fields)
+    return replace(state, unknown={name: value for name, value in fields.items() if name not in vars(state)})

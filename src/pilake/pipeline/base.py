@@ -63,11 +63,13 @@ class TableSpec(Spec):
 class Personal(Spec):
     subject: Names = Field(min_length=1, description="The column, or columns, that identify the person.")
     columns: Names = Field(default=[], description="The columns that hold personal data.")
+    not_personal: Names = Field(default=[], description="Columns that appeared later and hold no personal data.")
 
 
 class BronzeSpec(TableSpec):
-    """What every source has. A subclass adds `source` and its own keys."""
+    """What every source has. A subclass fixes `source` and adds its own keys, and `pilake.sources.SOURCE` reads it."""
 
+    source: str
     mode: Mode = "overwrite"
     key: Names = Field(default=[], description="Readers see the newest row of each key.")
     personal: Personal | None = None
@@ -80,3 +82,23 @@ class BronzeSpec(TableSpec):
     def newest_by(self) -> str | None:
         """The column that orders the rows of one key within a load."""
         return None
+
+    def files(self) -> str | None:
+        """The path or glob of the files that it reads, if it reads files."""
+        return None
+
+    def table_files(self) -> str | None:
+        """The same, if each file holds a table with a header."""
+        return None
+
+    def link(self) -> str | None:
+        """The column that ties each row of its side tables to a row of the main table."""
+        return None
+
+    def verbatim_columns(self) -> tuple[str, ...]:
+        """The columns that keep raw input, and so may repeat the value of any other column."""
+        return ("_rescued",)
+
+    def remembers_files(self) -> bool:
+        """Whether its state lists each loaded file with a digest, so that a repeated run adds nothing by itself."""
+        return False

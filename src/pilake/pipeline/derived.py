@@ -7,7 +7,9 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from pilake.pipeline.base import Names, Spec, TableSpec
 from pilake.pipeline.checks import Check
+from pilake.pipeline.write_modes import WRITE_MODES, WriteMode, WriteName
 
+_CODE_KEYS = ("sql", "sql_file", "spark_job")
 _HISTORY_KEYS = ("track", "ignore", "deletes", "as_of", "deleted_when", "max_deletes", "restate")
 
 
@@ -35,7 +37,7 @@ class DerivedSpec(TableSpec):
     incremental: bool | Names = Field(
         default=False, description="Read only the bronze loads not yet seen: of every bronze input, or of those named."
     )
-    write: Literal["overwrite", "append", "upsert", "history"] = "overwrite"
+    write: WriteName = "overwrite"
     key: Names = []
     checks: list[Check] = []
 
@@ -50,7 +52,21 @@ class DerivedSpec(TableSpec):
     restate: bool = Field(default=False, description="Let a load correct tracked values at an `as_of` already seen.")
 
     purpose: str | None = Field(default=None, description="Why this table reads personal data.")
+    subject: str | None = Field(
+        default=None,
+        min_length=1,
+        description="Declares that each row is about the one person whose identifier or pseudonym is in this column.",
+    )
     serve: bool | None = Field(default=None, description="Left out: served, unless the table has a purpose.")
+
+    @property
+    def write_mode(self) -> WriteMode:
+        return WRITE_MODES[self.write]
+
+    @property
+    def code_key(self) -> str:
+        """The key under which the table's code is given."""
+        return next(key for key in _CODE_KEYS if getattr(self, key) is not None)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -61,7 +77,7 @@ class DerivedSpec(TableSpec):
 
     def _engine_mistakes(self) -> list[str]:
         mistakes = []
-        if sum(value is not None for value in (self.sql, self.sql_file, self.spark_job)) != 1:
+        if sum(getattr(self, key) is not None for key in _CODE_KEYS) != 1:
             mistakes.append("give exactly one of sql, sql_file and spark_job")
         if "spark" in self.model_fields_set and not self.spark_job:
             mistakes.append("`spark` applies only to a spark_job")
@@ -69,14 +85,14 @@ class DerivedSpec(TableSpec):
 
     def _write_mistakes(self) -> list[str]:
         mistakes = []
-        keyed = self.write in ("upsert", "history")
+        keyed = self.write_mode.keyed
         if keyed and not self.key:
             mistakes.append(f"write: {self.write} needs `key`")
         if self.key and not keyed:
             mistakes.append("`key` applies only to write: upsert or history; to test uniqueness, add a `unique` check")
-        if self.incremental and self.write == "overwrite":
+        if self.incremental and not self.write_mode.keeps_rows:
             mistakes.append("an incremental table that overwrites would lose earlier rows: add write: append or upsert")
-        if self.write != "history":
+        if not self.write_mode.versioned:
             mistakes += [f"`{key}` needs write: history" for key in _HISTORY_KEYS if key in self.model_fields_set]
         named = [name.lower() for name in (*self.key, *(self.track or []), *self.ignore)]
         mistakes += [

@@ -5,10 +5,11 @@ from graphlib import TopologicalSorter
 
 from pilake.errors import ConfigError
 from pilake.pipeline.files import PipelineFile, read_pipeline
+from pilake.pipeline.making import make_steps
 from pilake.pipeline.model import Pipeline
 from pilake.pipeline.problems import Problem, suggestion
 from pilake.pipeline.rules import order, privacy, serving, stacks
-from pilake.pipeline.steps import Step, make_steps, stored_name
+from pilake.pipeline.steps import DerivedStep, SourceStep, Step, stored_name
 from pilake.workspace import Workspace
 
 _MAY_READ = {"silver": ("bronze", "silver"), "gold": ("silver", "gold")}
@@ -23,6 +24,14 @@ class Plan:
     @property
     def problems(self) -> list[Problem]:
         return sorted({problem for file in self.files.values() for problem in file.problems})
+
+    @property
+    def sources(self) -> list[SourceStep]:
+        return [step for step in self.steps.values() if isinstance(step, SourceStep)]
+
+    @property
+    def derived(self) -> list[DerivedStep]:
+        return [step for step in self.steps.values() if isinstance(step, DerivedStep)]
 
     def errors(self, pipeline: str) -> list[Problem]:
         return sorted({problem for problem in self.files[pipeline].problems if not problem.warning})

@@ -2,12 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from sqlglot import exp
-
-from pilake.pipeline.base import BronzeSpec, Personal
-from pilake.pipeline.derived import DerivedSpec
-from pilake.pipeline.references import BadSqlError, parse_query
-from pilake.pipeline.steps import Step, stored_name
+from pilake.pipeline.base import Personal
+from pilake.pipeline.steps import DerivedStep, SourceStep, Step, stored_name
 
 if TYPE_CHECKING:
     from pilake.pipeline.plan import Plan
@@ -19,11 +15,11 @@ def purpose_name(text: str) -> str:
 
 
 def personal_of(step: Step | None) -> Personal | None:
-    return step.spec.personal if step and isinstance(step.spec, BronzeSpec) else None
+    return step.spec.personal if isinstance(step, SourceStep) else None
 
 
 def stated_purpose(step: Step) -> str | None:
-    return (purpose_name(step.spec.purpose or "") or None) if isinstance(step.spec, DerivedSpec) else None
+    return (purpose_name(step.spec.purpose or "") or None) if isinstance(step, DerivedStep) else None
 
 
 def lineage(plan: "Plan", table: str) -> list[Step]:
@@ -40,27 +36,9 @@ def lineage(plan: "Plan", table: str) -> list[Step]:
     return found
 
 
-def datasets_of(plan: "Plan", table: str) -> list[Step]:
+def datasets_of(plan: "Plan", table: str) -> list[SourceStep]:
     """The personal bronze sources that a table draws on, directly or not."""
-    return [step for step in lineage(plan, table) if personal_of(step)]
-
-
-def pairs_people(plan: "Plan", table: str) -> bool:
-    """Whether one row may hold the data of several people, because personal tables meet on its way from bronze."""
-    for step in lineage(plan, table):
-        personal = [name for name in step.inputs if datasets_of(plan, name)]
-        if len(personal) > 1 or (personal and step.sql and _repeats_a_table(step.sql)):
-            return True
-    return False
-
-
-def _repeats_a_table(sql: str) -> bool:
-    try:
-        tables = parse_query(sql).find_all(exp.Table)
-    except BadSqlError:  # SQL that only DuckDB understands
-        return True
-    names = [(table.db.lower(), table.name.lower()) for table in tables if table.name]
-    return len(set(names)) < len(names)
+    return [step for step in lineage(plan, table) if isinstance(step, SourceStep) and step.spec.personal]
 
 
 def purpose_of(plan: "Plan", table: str) -> str | None:
@@ -71,7 +49,7 @@ def purpose_of(plan: "Plan", table: str) -> str | None:
 def is_served(plan: "Plan", table: str) -> bool:
     """Only silver and gold main tables are served, and one that may hold personal data only with `serve: true`."""
     step = plan.steps.get(table)
-    if step is None or not isinstance(step.spec, DerivedSpec):
+    if not isinstance(step, DerivedStep):
         return False
     steps = lineage(plan, table)
     personal, purpose = any(map(personal_of, steps)), purpose_of(plan, table)

@@ -12,26 +12,16 @@ from sqlglot import exp
 from sqlglot.errors import SqlglotError
 from sqlglot.tokens import Token, TokenType
 
-from pilake.pipeline.derived import DerivedSpec
 from pilake.pipeline.references import BadSqlError, parse_query
-from pilake.pipeline.steps import Step
 
 _READERS = re.compile(r"read_\w+|parquet_\w+|\w+_scan|sniff_csv|query|query_table|json_execute_serialized_sql")
 _WILDCARD = r"[*?\[\]{}]"
 
 
-def sql_texts(step: Step) -> list[str]:
-    """A table's query and its conditions, each as a query."""
-    if not isinstance(step.spec, DerivedSpec):
-        return []
-    conditions = filter(None, (step.spec.deleted_when, *(check.condition for check in step.spec.checks)))
-    return [*filter(None, [step.sql]), *(f"SELECT 1 WHERE ({condition}\n)" for condition in conditions)]
-
-
-def sql_paths(step: Step) -> list[str | None]:
-    """What a table's SQL opens. None stands for something that is only known when it runs."""
+def sql_paths(queries: list[str]) -> list[str | None]:
+    """The files that some queries open. None stands for something that is only known when a query runs."""
     found: list[str | None] = []
-    for sql in sql_texts(step):
+    for sql in queries:
         with suppress(SqlglotError):
             tokens = sqlglot.tokenize(sql, read="duckdb")
             for place, token in enumerate(tokens[:-1]):

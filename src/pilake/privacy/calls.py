@@ -1,13 +1,10 @@
 """Gives a query or a job the functions for identifiers, if it mentions one. Others pay nothing for them."""
 
-import ast
 import re
 from typing import Any
 
 from pilake.lake.catalog import Lake
 from pilake.lake.session import Session
-from pilake.pipeline.reach import job_modules
-from pilake.pipeline.steps import Step
 
 _CALL = re.compile(r"(?i)\b(pseudonym|mask_cpf|normalize_cpf|is_valid_cpf)\s*[(\"']")
 
@@ -19,17 +16,12 @@ def add_functions(session: Session, sql: str) -> None:
         register_in_duckdb(session.connection, _key(session.lake, sql))
 
 
-def spark_setup(lake: Lake, step: Step) -> dict[str, Any] | None:
+def job_setup(lake: Lake, code: str) -> dict[str, Any] | None:
     """The call that a job's driver makes before the job."""
-    code = job_code(lake, step)
     if not _CALL.search(code):
         return None
     key = _key(lake, code)
     return {"module": "pilake.privacy.functions", "function": "register_in_spark", "argument": key and key.hex()}
-
-
-def job_code(lake: Lake, step: Step) -> str:
-    return "\n".join(map(ast.unparse, job_modules(lake.workspace.spark_jobs_dir / vars(step.spec)["spark_job"])))
 
 
 def _key(lake: Lake, code: str) -> bytes | None:

@@ -8,25 +8,23 @@ import pyarrow as pa
 
 from pilake.errors import ConfigError
 from pilake.lake.catalog import Lake
+from pilake.lake.headers import headers_of
 from pilake.lake.names import original_name, plain_name
 from pilake.lake.quoting import listed
 from pilake.lake.selection import select
 from pilake.lake.session import Session
+from pilake.lake.snapshot import Snapshot
 from pilake.pipeline.base import Personal
 from pilake.pipeline.plan import Plan
 from pilake.pipeline.problems import suggestion
-from pilake.pipeline.purposes import personal_of
-from pilake.pipeline.steps import Step
+from pilake.pipeline.steps import SourceStep
 from pilake.privacy.consents import attribute_among
 from pilake.privacy.keys import Key
-
-LINK = "chnfe"  # ties an invoice's items, payments and events to the invoice, which names the people
-CATCH_ALL = ("_rescued", "xml_gz")  # may repeat any other column
 
 
 @dataclass(frozen=True)
 class Dataset:
-    step: Step
+    step: SourceStep
 
     @property
     def name(self) -> str:
@@ -38,7 +36,8 @@ class Dataset:
 
     @property
     def personal(self) -> Personal:
-        return vars(self.step.spec)["personal"]
+        assert self.step.spec.personal is not None
+        return self.step.spec.personal
 
     @property
     def attributes(self) -> list[str]:
@@ -55,6 +54,20 @@ class Dataset:
         spellings = {column.name: (column.name, plain_name(original_name(column))) for column in own}
         found = {name: attribute_among(self.attributes, *names) for name, names in spellings.items()}
         return {name: attribute for name, attribute in found.items() if attribute}
+
+    def unreviewed(self, table: Snapshot, main: Snapshot) -> list[str]:
+        """The columns that are not declared as personal, and cannot be shown not to be.
+
+        A column is shown not to be personal if it stood beside each personal column when that one first arrived. One
+        that came later, or in place of a personal one, may be the same data under another header.
+        """
+        personal, headers = self.columns(table.schema), headers_of(table, main.state)
+        cleared = set(headers[0] if headers else ())
+        for attribute in set(personal.values()):
+            names = {name for name, its in personal.items() if its == attribute}
+            cleared &= set(next((header for header in headers if names.intersection(header)), ()))
+        cleared.update(personal, _stored(self.personal.not_personal, table.schema))
+        return [name for name in table.schema.names if not name.startswith("_") and name not in cleared]
 
     def verify(self, main: pa.Schema, others: Iterable[pa.Schema]) -> None:
         """A misspelt name would leave the real column unguarded."""
@@ -78,7 +91,7 @@ class Dataset:
 
 
 def declared_datasets(plan: Plan) -> list[Dataset]:
-    return [Dataset(step) for step in plan.steps.values() if personal_of(step)]
+    return [Dataset(step) for step in plan.sources if step.spec.personal]
 
 
 def known_attributes(lake: Lake, plan: Plan) -> set[str]:

@@ -23,18 +23,16 @@ from pilake.lake.snapshot import Snapshot
 from pilake.lake.summaries import summary_key, table_facts, update_summary
 from pilake.lake.summary import Report
 from pilake.lake.writing import TableWriter, writing
-from pilake.pipeline.derived import DerivedSpec
 from pilake.pipeline.plan import Plan, load_plan
 from pilake.pipeline.purposes import datasets_of
-from pilake.pipeline.steps import Step
-from pilake.privacy.build import Guard
+from pilake.pipeline.steps import DerivedStep, SourceStep
+from pilake.privacy.gated_build import GatedBuild
 from pilake.privacy.holdings import Holdings, StoredFile
 from pilake.privacy.policy import ConsentPolicy
 from pilake.privacy.records import Record
 from pilake.privacy.registry import Entry, Registry, revising
 from pilake.privacy.search import Finder
 from pilake.runner.context import Run
-from pilake.runner.derive import derive_table
 from pilake.runner.stacks import with_stacks
 from pilake.workspace import Workspace
 
@@ -86,7 +84,7 @@ def survey(run: Run, person: Entry) -> Findings:
                     found.kept[name] = (count, duty)
                 else:
                     found.erased[name] = count
-            forgets = owner and tables and (tables[-1].state.void or vars(owner.spec).get("keep"))
+            forgets = isinstance(owner, SourceStep) and tables and (tables[-1].state.void or owner.spec.keep)
             if (
                 owner
                 and owner.layer == "bronze"
@@ -139,7 +137,8 @@ def _register(workspace: Workspace, people: list[Entry]) -> None:
             if entry is None:
                 entry = {"subject": person["subject"], "at": person.get("at", registry.now), "in": []}
                 registry.book["erasures"].append(entry)
-            if person["in"] or "since" not in entry:  # tables that have caught up need not do so again
+            # The gate has withheld the person since the first request, so tables that have caught up stay so.
+            if set(person["in"]) - set(entry["in"]) or "since" not in entry:
                 entry["since"] = registry.next
             entry.update({"kind": person["kind"], "in": sorted({*entry["in"], *person["in"]}), "done": False})
         registry.save("erase")
@@ -186,13 +185,13 @@ def _erase_family(
 ) -> None:
     lake, step = writer.lake, run.plan.owners.get(writer.table)
     names = [table.name for table in tables]
-    # The main table goes last, because it is what says which of the others' rows are the person's.
-    for name in names:
-        holdings.scrub(writer, name)
     lake.store.delete_folder(f"{WORK}/{writer.table}")
     try:
-        if involved and step and isinstance(step.spec, DerivedSpec) and _rebuild(run, step, step.spec, writer):
+        if involved and isinstance(step, DerivedStep) and _patch_or_rebuild(run, step, writer):
             found.rebuilt.append(step.table)
+        # The main table goes last, because it is what says which of the others' rows are the person's.
+        for name in names:
+            holdings.scrub(writer, name)
     finally:
         every = dict.fromkeys([*names, writer.table, *(step.outputs if step else ())])
         if involved or any(holdings.in_old_files(name, writer.snapshot(name)) for name in every):
@@ -208,16 +207,12 @@ def _erase_family(
             found.unreached.append(f"totals or hashes in {writer.table}, which no pipeline builds any more (drop it)")
 
 
-def _rebuild(run: Run, step: Step, spec: DerivedSpec, writer: TableWriter) -> bool:
-    """Totals and hashes do not show whose they are, so a table that cannot be patched is built again."""
-    report = Report(step.table)
-    if not Guard(run, step, spec, writer, report, Record(step.table)).must_rebuild_to_forget():
+def _patch_or_rebuild(run: Run, step: DerivedStep, writer: TableWriter) -> bool:
+    """Gives whether the table had to be built again. Totals and hashes do not show whose they are."""
+    if GatedBuild(run, step, writer, Report(step.table)).patch_for_erasure():
         return False
-    again = Run(
-        policy=ConsentPolicy(), workspace=run.workspace, plan=run.plan, id=run.id, spark=run.spark, rebuild=True
-    )
-    with with_stacks(again, step) as ready:
-        derive_table(ready, step, spec, writer, report, lenient=True)
+    with with_stacks(run, step) as ready:
+        GatedBuild(ready, step, writer, Report(step.table), erasing=True).execute()
     return True
 
 
@@ -237,7 +232,7 @@ def _clean_file(holdings: Holdings, file: StoredFile, found: Findings, *, write:
 def _rows(holdings: Holdings, table: Snapshot, main: Snapshot) -> int:
     return sum(
         int(traces.own.sum()) + sum(int(rows.sum()) for rows in traces.mentions.values())
-        for _, traces in holdings.traces(table, main)
+        for _, traces in holdings.traces(table, holdings.place(table, main))
     )
 
 

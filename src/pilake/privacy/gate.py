@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from pilake.lake.quoting import escaped, identifier, listed, literal
 from pilake.lake.selection import Selection
 from pilake.lake.session import Session
-from pilake.privacy.datasets import CATCH_ALL, LINK, Dataset
+from pilake.privacy.datasets import Dataset
 from pilake.privacy.permits import Permit, Tally
 
 JUDGED_ROWS = 1 << 19
@@ -26,6 +26,7 @@ JUDGED_ROWS = 1 << 19
 class Gated:
     shown: str  # SQL for what may be read
     withheld: str | None = None  # SQL for the rows that may not; None if the input passes untouched
+    warning: str | None = None
 
 
 def gate(
@@ -35,8 +36,8 @@ def gate(
     others = (session.lake.stored(table) for table in dataset.step.outputs[1:])
     dataset.verify(main.schema, (other.schema for other in others if other))
     subjects = dataset.subjects(main.schema)
-    linked = selection.snapshot.name != main.name
-    if not permit.filters or (linked and LINK not in schema.names):
+    link, linked = dataset.step.spec.link(), selection.snapshot.name != main.name
+    if not permit.filters or (linked and link not in schema.names):
         tally.rows = session.count(f"({rows})")
         # Where the law keeps a dataset, its rejects may still hold an erased person.
         if not (permit.needs_consent or (permit.filters and permit.registry.duties(dataset.name))):
@@ -45,7 +46,7 @@ def gate(
         return Gated(f"SELECT * FROM ({rows}) LIMIT 0", rows)
 
     marks = [f"_subject_{number}" for number in range(len(subjects))]
-    named = _with_subjects(session, selection, dict(zip(marks, subjects, strict=True)))
+    named = _with_subjects(session, selection, dict(zip(marks, subjects, strict=True)), link)
     own = dataset.columns(schema)
     attributes = list(dict.fromkeys([*own.values(), *dataset.columns(main.schema).values()]))
     path = scratch / f"gate-{uuid.uuid4().hex}.parquet"
@@ -56,7 +57,16 @@ def gate(
     path.unlink()
 
     denials = {name: f"g._denies_{attributes.index(attribute)}" for name, attribute in own.items()}
-    denials |= dict.fromkeys(CATCH_ALL, " OR ".join(f"g._denies_{number}" for number in range(len(attributes))))
+    partial = " OR ".join(f"g._denies_{number}" for number in range(len(attributes)))
+    unreviewed = dataset.unreviewed(selection.snapshot, main)
+    denials |= dict.fromkeys([*dataset.step.spec.verbatim_columns(), *unreviewed], partial)
+    warning = None
+    if unreviewed and session.count(f"{table} g WHERE _released AND ({partial})"):
+        warning = (
+            f"{selection.snapshot.name} has column(s) that came under a new header, and may be personal: "
+            f"{', '.join(unreviewed)}. They are withheld from people whose consent is partial. List each under "
+            "`personal.columns` or `personal.not_personal`."
+        )
     columns = ", ".join(
         f"if({denials[name]}, NULL, t.{identifier(name)}) AS {identifier(name)}"
         if name in denials
@@ -67,23 +77,24 @@ def gate(
     return Gated(
         f"SELECT {columns} FROM {joined} WHERE g._released IS NOT false",
         f"SELECT {listed(schema.names, 't')} FROM {joined} WHERE NOT g._released",
+        warning,
     )
 
 
-def _with_subjects(session: Session, selection: Selection, subjects: dict[str, str]) -> str:
+def _with_subjects(session: Session, selection: Selection, subjects: dict[str, str], link: str | None) -> str:
     """The input's rows, each with the people whom it is about."""
     rows, main = session.selected(selection), selection.main
     if selection.snapshot.name == main.name:
         return (
             f"SELECT *, {', '.join(f'{identifier(name)} AS {mark}' for mark, name in subjects.items())} FROM ({rows})"
         )
-    # Copies of one invoice that name different people are as good as masked.
+    # Copies of one document that name different people are as good as masked.
     people = ", ".join(
         f"if(count(DISTINCT {identifier(name)}) > 1, '*', CAST(max({identifier(name)}) AS VARCHAR)) AS {mark}"
         for mark, name in subjects.items()
     )
-    invoices = f"SELECT {LINK}, {people} FROM ({session.scan(main, main.files, main.schema)}) GROUP BY {LINK}"
-    return f"SELECT * FROM ({rows}) LEFT JOIN ({invoices}) USING ({LINK})"
+    documents = f"SELECT {link}, {people} FROM ({session.scan(main, main.files, main.schema)}) GROUP BY {link}"
+    return f"SELECT * FROM ({rows}) LEFT JOIN ({documents}) USING ({link})"
 
 
 def _judge(

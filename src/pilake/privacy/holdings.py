@@ -5,11 +5,8 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from pilake.lake.commits import Change
@@ -19,32 +16,17 @@ from pilake.lake.session import Session
 from pilake.lake.snapshot import Snapshot
 from pilake.lake.writing import TableWriter, writing
 from pilake.pipeline.plan import Plan
-from pilake.pipeline.purposes import purpose_of
 from pilake.pipeline.reach import may_overlap
-from pilake.privacy.datasets import LINK, Dataset, declared_datasets
+from pilake.privacy.datasets import Dataset, declared_datasets
 from pilake.privacy.files import Cleaner
+from pilake.privacy.patching import rewrite
+from pilake.privacy.places import Place
+from pilake.privacy.proofs import Prover
 from pilake.privacy.registry import Registry
 from pilake.privacy.search import Finder, Traces
-from pilake.privacy.standing import Terms
-from pilake.privacy.subjects import rewrite, subject_columns
+from pilake.privacy.terms import Terms
 
 LANDED = "_airbyte"
-
-
-@dataclass(frozen=True)
-class Place:
-    """How to look for people in one table."""
-
-    finder: Finder
-    subjects: list[str]
-    loose: bool = False
-    invoices: pa.Array | None = None  # the people's own, in a table that does not name them
-
-    def traces(self, rows: Any) -> Traces:
-        traces = self.finder.traces(rows, self.subjects, loose=self.loose)
-        if self.invoices is not None and len(self.invoices) and LINK in rows.schema.names:
-            np.logical_or(traces.own, pc.is_in(rows[LINK], self.invoices).to_numpy(False), out=traces.own)
-        return traces
 
 
 @dataclass(frozen=True)
@@ -73,26 +55,26 @@ class Holdings:
         owner = self._plan.owners.get(table)
         if table.startswith("bronze."):
             return next(iter(self._registry.duties(owner.name if owner else table.partition(".")[2])), None)
-        purpose = purpose_of(self._plan, table)
-        terms = Terms(self._registry, self._plan, table, purpose or "")
-        return purpose if terms.datasets and terms.is_duty else None
+        terms = Terms(self._registry, self._plan, table)
+        return terms.purpose if terms.datasets and terms.is_duty else None
 
     def place(self, table: Snapshot, main: Snapshot | None) -> Place:
-        terms = Terms(self._registry, self._plan, table.name, purpose_of(self._plan, table.name) or "")
-        if not terms.datasets:
-            return Place(self.finder, [])
-        if not table.name.startswith("bronze."):
-            rows = f"({self._session.scan(table, table.files, table.schema)})"
-            return Place(self.finder, subject_columns(self._session, rows, terms, self._scratch))
-        place = Place(self.finder, terms.datasets[0].subjects(table.schema), loose=True)
-        if main and main.name != table.name and LINK in table.schema.names:
-            own = [rows[LINK].filter(traces.own) for rows, traces in self.traces(main, main)]
-            return replace(place, invoices=pa.concat_arrays([*own, pa.array([], pa.string())]))
+        main = main or table
+        dataset = next((dataset for dataset in self.datasets if table.name in dataset.step.outputs), None)
+        if dataset is None:
+            ownership = Prover(self._lake, self._plan).of_table(table, main)
+            # Without a pipeline nothing can rebuild a table, so there the rows that mention a person have to go.
+            return Place(
+                self.finder, ownership.subjects, by_subject_only=ownership.personal and main.name in self._plan.owners
+            )
+        place, link = Place(self.finder, dataset.subjects(table.schema), loose=True), dataset.step.spec.link()
+        if main.name != table.name and link in table.schema.names:
+            own = [rows[link].filter(traces.own) for rows, traces in self.traces(main, self.place(main, main))]
+            return replace(place, link=link, linked=pa.concat_arrays([*own, pa.array([], pa.string())]))
         return place
 
-    def traces(self, table: Snapshot, main: Snapshot | None) -> Iterator[tuple[pa.RecordBatch, Traces]]:
+    def traces(self, table: Snapshot, place: Place) -> Iterator[tuple[pa.RecordBatch, Traces]]:
         """The batches in which the people appear, among all the rows of the table's present version."""
-        place = self.place(table, main)
         for rows in self._session.stream(self._session.scan(table, table.files, table.schema)):
             if traces := place.traces(rows):
                 yield rows, traces
@@ -129,7 +111,7 @@ class Holdings:
         store, root = self._lake.store, self._lake.workspace.root
         for entry in list(store.entries(UPLOADS)):
             path = entry.key.partition("/")[2]
-            loads = [d for d in self.datasets if may_overlap(path, vars(d.step.spec).get("path") or "\n", root)]
+            loads = [d for d in self.datasets if may_overlap(path, d.step.spec.files() or "\n", root)]
             yield StoredFile(entry.key, loads)
         for entry in list(store.entries(LANDED)):
             yield StoredFile(entry.key, [d for d in self.datasets if d.name == entry.key.split("/")[1]])
@@ -170,8 +152,8 @@ class Holdings:
             return
         with self._lake.store.open(key) as file:
             before = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
-        for step in self._plan.steps.values():
-            if vars(step.spec).get("source") == "file" and not (self._lake.workspace.root / name).exists():
+        for step in self._plan.sources:
+            if step.spec.remembers_files() and not (self._lake.workspace.root / name).exists():
                 with writing(self._lake, step.outputs[0], self._scratch) as writer:
                     files = writer.state.source.get("files", {})
                     if writer.base and files.get(name, {}).get("sha256") == before:

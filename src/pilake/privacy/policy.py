@@ -1,23 +1,47 @@
-"""The policy that the runner is handed: erased people are not loaded, and tables are built behind the gate."""
+"""The policy that the runner is handed: erased people are not loaded, and tables are built behind the gate.
+
+A lake with no personal data pays nothing for it, since the heavy modules are imported only where they apply.
+"""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from pilake.errors import PilakeError
+from pilake.pipeline.purposes import datasets_of
+
 if TYPE_CHECKING:
     from pilake.lake.summary import Report
     from pilake.lake.writing import TableWriter
-    from pilake.pipeline.steps import Step
+    from pilake.pipeline.steps import DerivedStep, SourceStep
     from pilake.runner.context import Run
     from pilake.sources.base import Event
 
 
 class ConsentPolicy:
     def filter(
-        self, events: "Iterator[Event]", step: "Step", writer: "TableWriter", report: "Report"
+        self, events: "Iterator[Event]", step: "SourceStep", writer: "TableWriter", report: "Report"
     ) -> "Iterator[Event]":
-        return events
+        if not writer.lake.names(("registry",)):
+            return events
+        from pilake.privacy.registry import Registry
+        from pilake.privacy.screen import screen_for
 
-    def build(self, run: "Run", step: "Step", writer: "TableWriter", report: "Report") -> None:
-        from pilake.runner.derive import derive_table
+        try:
+            registry = Registry(writer.lake)
+        except PilakeError as error:
+            if step.spec.personal or error.retryable:
+                raise
+            report.warn(error.message)
+            return events
+        screen = screen_for(registry, step, report, writer.scratch)
+        return screen.filter(events) if screen else events
 
-        derive_table(run, step, step.spec, writer, report)  # type: ignore[arg-type]
+    def build(self, run: "Run", step: "DerivedStep", writer: "TableWriter", report: "Report") -> None:
+        if datasets_of(run.plan, step.table):
+            from pilake.privacy.gated_build import GatedBuild
+
+            GatedBuild(run, step, writer, report).execute()
+        else:
+            from pilake.privacy.confined_build import ConfinedBuild
+
+            ConfinedBuild(run, step, writer, report).execute()

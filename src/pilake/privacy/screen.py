@@ -3,60 +3,87 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from itertools import compress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
 
 from pilake.lake.names import plain_name
 from pilake.lake.summary import Report
-from pilake.pipeline.purposes import personal_of
-from pilake.pipeline.steps import Step
-from pilake.privacy.datasets import LINK
+from pilake.pipeline.steps import SourceStep
 from pilake.privacy.files import Cleaner
-from pilake.privacy.holdings import Place
+from pilake.privacy.places import Place
 from pilake.privacy.registry import Registry
 from pilake.privacy.search import Finder
+from pilake.sources.base import Blob, Checkpoint, Event, Reject, Rows
 
+REJECT_BYTES = 4 << 20
 _COUNT = "rows of erased people"
 
 
 class Screen:
-    def __init__(self, finder: Finder, subjects: list[str], report: Report, scratch: Path) -> None:
-        self._finder, self._subjects, self._report, self._scratch = finder, subjects, report, scratch
-        self._invoices: set[str] = set()
+    def __init__(self, finder: Finder, step: SourceStep, report: Report, scratch: Path) -> None:
+        self._finder, self._report, self._scratch = finder, report, scratch
+        self._subjects = [plain_name(name) for name in step.spec.personal.subject] if step.spec.personal else []
+        self._link, self._main = step.spec.link(), step.spec.suffixes()[0]
+        self._linked: set[str] = set()
 
-    def rows(self, data: Any, rescued: Any, origin: Any) -> tuple[Any, Any, Any]:
-        """A batch, its rescued values and its origins, without the people."""
+    def filter(self, events: Iterator[Event]) -> Iterator[Event]:
+        rejects: list[Reject] = []
+        waiting_bytes = 0
+        for event in events:
+            if isinstance(event, Reject):  # The search is much faster for many lines at once.
+                rejects.append(event)
+                waiting_bytes += len(event.raw) + 200
+            if waiting_bytes > REJECT_BYTES or isinstance(event, Checkpoint):
+                yield from self._admitted(rejects)
+                rejects, waiting_bytes = [], 0
+            if isinstance(event, Rows) and event.data.num_rows and event.data.num_columns:
+                yield self._rows(event)
+            elif isinstance(event, Blob):
+                yield replace(event, open=partial(self._file, event))
+            elif not isinstance(event, Reject):
+                yield event
+        yield from self._admitted(rejects)
+
+    def _rows(self, event: Rows) -> Rows:
+        data, rescued, origin, link = event.data, event.rescued, event.origin, self._link
         names = data.schema.names
         extras = {"_rescued": rescued, "_source": origin if isinstance(origin, pa.Array | pa.ChunkedArray) else None}
         extras = {name: values for name, values in extras.items() if values is not None}
-        own = [name if name == LINK else f"{place}" for place, name in enumerate(names)]  # a source may repeat a name
+        own = [name if name == link else f"{place}" for place, name in enumerate(names)]  # a source may repeat a name
         rows = pa.table([*data.columns, *extras.values()], [*own, *extras])
         subjects = [ours for ours, name in zip(own, names, strict=True) if plain_name(name) in self._subjects]
-        invoices = pa.array(list(self._invoices), pa.string())
-        traces = Place(self._finder, subjects, bool(self._subjects), invoices).traces(rows)
+        linked = pa.array(list(self._linked), pa.string())
+        traces = Place(self._finder, subjects, loose=bool(self._subjects), link=link, linked=linked).traces(rows)
         if not traces:
-            return data, rescued, origin
-        if LINK in names:
-            self._invoices.update(filter(None, rows[LINK].filter(traces.own).to_pylist()))
-        self._report.count(_COUNT, int(np.count_nonzero(traces.own)))
+            return event
+        if link in names:
+            self._linked.update(filter(None, rows[link].filter(traces.own).to_pylist()))
+        self._report.count(_COUNT, count := int(np.count_nonzero(traces.own)))
+        self._report.read += count if event.table in (None, self._main) else 0
         rows = traces.removed_from(rows)
         left = {name: rows[name].combine_chunks() for name in extras}
-        return rows.select(own).rename_columns(names), left.get("_rescued"), left.get("_source", origin)
+        data = rows.select(own).rename_columns(names)
+        return replace(event, data=data, rescued=left.get("_rescued"), origin=left.get("_source", origin))
 
-    def admits(self, lines: list[bytes]) -> np.ndarray:
-        """Which unreadable lines may be kept."""
-        found = self._finder.mentions(pa.array(lines, pa.binary()), loose=bool(self._subjects))
-        if found.any():
-            self._report.count(_COUNT, int(found.sum()))
-        return ~found
+    def _admitted(self, rejects: list[Reject]) -> Iterator[Reject]:
+        """The unreadable lines that may be kept."""
+        lines = pa.array([reject.raw for reject in rejects], pa.binary())
+        found = self._finder.mentions(lines, loose=bool(self._subjects))
+        if count := int(found.sum()):
+            self._report.count(_COUNT, count)
+            self._report.read += count
+        return compress(rejects, ~found)
 
     @contextmanager
-    def file(self, content: IO[bytes]) -> Iterator[IO[bytes]]:
+    def _file(self, blob: Blob) -> Iterator[IO[bytes]]:
         """A file that is kept whole. One that is all about an erased person is kept empty."""
-        with tempfile.TemporaryFile(dir=self._scratch) as cleaned:
+        with blob.open() as content, tempfile.TemporaryFile(dir=self._scratch) as cleaned:
             cleaner = Cleaner(self._finder, self._subjects, self._scratch)
             if not cleaner.clean(content, cleaned):
                 cleaned.truncate(0)
@@ -67,11 +94,10 @@ class Screen:
             yield chosen
 
 
-def screen_for(registry: Registry, step: Step, report: Report, scratch: Path) -> Screen | None:
+def screen_for(registry: Registry, step: SourceStep, report: Report, scratch: Path) -> Screen | None:
     """A source is screened if it declares personal data, or if an erasure found the person in it."""
-    personal = personal_of(step)
+    personal = step.spec.personal
     people = [entry for entry in registry.current("erasures") if personal or step.table in entry["in"]]
     if not people or registry.duties(step.name):
         return None
-    subjects = [plain_name(name) for name in personal.subject] if personal else []
-    return Screen(Finder(registry.key, people), subjects, report, scratch)
+    return Screen(Finder(registry.key, people), step, report, scratch)

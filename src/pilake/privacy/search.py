@@ -113,9 +113,11 @@ class Finder:
             text = re.sub(_PATTERNS[name][1], lambda word: ERASED if self.is_in(word[0]) else word[0], text)
         return text
 
-    def traces(self, rows: Any, subjects: Sequence[str], *, loose: bool = False) -> Traces:
-        """A row that mentions one of the people is theirs, unless its subject is somebody else."""
-        own, anothers = np.zeros(rows.num_rows, bool), np.zeros(rows.num_rows, bool)
+    def traces(
+        self, rows: Any, subjects: Sequence[str], *, loose: bool = False, by_subject_only: bool = False
+    ) -> Traces:
+        """A row that mentions one of the people is theirs, unless its subject is somebody else or `by_subject_only`."""
+        own, anothers = np.zeros(rows.num_rows, bool), np.full(rows.num_rows, by_subject_only)
         mentions = {}
         for name, values in zip(rows.schema.names, rows.columns, strict=True):
             if name in subjects:

@@ -1,11 +1,32 @@
-"""What one run of a pipeline is given."""
+"""What one run of a pipeline is given, and the policy that it runs under."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Protocol
 
+from pilake.engines.base import Engine
 from pilake.engines.spark.engine import SparkRunner
+from pilake.engines.sql import SqlEngine
 from pilake.pipeline.plan import Plan
-from pilake.runner.policy import Policy
 from pilake.workspace import Workspace
+
+if TYPE_CHECKING:
+    from pilake.lake.summary import Report
+    from pilake.lake.writing import TableWriter
+    from pilake.pipeline.steps import DerivedStep, SourceStep
+    from pilake.sources.base import Event
+
+
+class Policy(Protocol):
+    """The runner's only view of privacy. The runner is handed a policy, and imports none."""
+
+    def filter(
+        self, events: "Iterator[Event]", step: "SourceStep", writer: "TableWriter", report: "Report"
+    ) -> "Iterator[Event]":
+        """A source's events, without what may not be stored."""
+
+    def build(self, run: "Run", step: "DerivedStep", writer: "TableWriter", report: "Report") -> None:
+        """Execute a `pilake.runner.derive.Build` of the table, wrapped in whatever the policy requires."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,3 +38,7 @@ class Run:
     spark: SparkRunner = field(default_factory=SparkRunner)
     rebuild: bool = False
     allow_deletes: bool = False
+
+    def engine(self, name: str) -> Engine:
+        engines: dict[str, Engine] = {"sql": SqlEngine(), "spark": self.spark}
+        return engines[name]

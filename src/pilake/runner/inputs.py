@@ -10,27 +10,27 @@ from pilake.lake.snapshot import Snapshot
 from pilake.lake.state import State
 from pilake.lake.summary import Report
 from pilake.pipeline.plan import Plan
-from pilake.pipeline.steps import Step, stored_name
+from pilake.pipeline.steps import DerivedStep, stored_name
 
 
 @dataclass(frozen=True)
 class Inputs:
-    selections: dict[str, Selection]  # by the name in SQL, lookups of checks included
-    seen: dict[str, dict[str, Any]]  # the progress to save with the result
-    news: bool  # whether an incremental input has an unseen load
-    marks: dict[str, int]  # for each incremental input, the last load that has been read
+    selections: dict[str, Selection]  # By the name in SQL, including the tables that only checks read.
+    seen: dict[str, dict[str, Any]]  # The progress to save with the result.
+    has_work: bool  # Whether an incremental input has a load to read.
+    watermarks: dict[str, int]  # For each incremental input, the last load that earlier runs have read.
 
     def from_the_start(self) -> "Inputs":
-        """The same versions, with the loads that have been read."""
+        """The same versions, including the loads that earlier runs have read."""
         whole = {name: selection_of(name, one.snapshot, one.main) for name, one in self.selections.items()}
-        return replace(self, selections=whole)
+        return replace(self, selections=whole, has_work=True)
 
 
-def open_inputs(lake: Lake, plan: Plan, step: Step, state: State, report: Report) -> Inputs | None:
+def open_inputs(lake: Lake, plan: Plan, step: DerivedStep, state: State, report: Report) -> Inputs | None:
     """Pin each input at its current version. None means that a source has had nothing to load yet."""
-    selections, seen, marks = {}, {}, {}
+    selections, seen, watermarks = {}, {}, {}
     mains: dict[str, Snapshot] = {}
-    news = False
+    has_work = False
     for name in (*step.inputs, *step.lookups):
         whole = select(lake, name)
         if _awaits_data(lake, plan, name, whole):
@@ -49,24 +49,24 @@ def open_inputs(lake: Lake, plan: Plan, step: Step, state: State, report: Report
         if snapshot.name.startswith("bronze."):
             seen[snapshot.name] = {"table": main.id, "load": main.state.load_id, "void": main.state.void}
         if name in step.incremental:
-            after = marks[name] = _last_seen(step, main, state.seen.get(snapshot.name), report)
-            news = news or main.state.load_id > after
+            after = watermarks[name] = _last_seen(step, main, state.seen.get(snapshot.name), report)
+            has_work = has_work or main.state.load_id > after
         selections[name] = selection_of(name, snapshot, main, after)
-    return Inputs(selections, seen, news, marks)
+    return Inputs(selections, seen, has_work, watermarks)
 
 
-def _last_seen(step: Step, source: Snapshot, mark: dict[str, Any] | None, report: Report) -> int:
-    if mark is None:
+def _last_seen(step: DerivedStep, source: Snapshot, watermark: dict[str, Any] | None, report: Report) -> int:
+    if watermark is None:
         return 0
-    recreated = mark["table"] != source.id
-    undone = any(loads[0] <= mark["load"] for loads in source.state.void if loads not in mark["void"])
+    recreated = watermark["table"] != source.id
+    undone = any(loads[0] <= watermark["load"] for loads in source.state.void if loads not in watermark["void"])
     if recreated or undone:
         message = f"{step.table} holds loads of {source.name} that have since been undone or started over."
         advice = f"Run `pilake rebuild {step.table}`, or restore it to a version before them."
-        if vars(step.spec)["write"] == "append":
+        if step.spec.write_mode.accumulates:
             raise PilakeError(f"{message} Appending would double rows.", advice)
         report.warn(f"{message} {advice}")
-    return 0 if recreated else int(mark["load"])
+    return 0 if recreated else int(watermark["load"])
 
 
 def _awaits_data(lake: Lake, plan: Plan, name: str, selection: Selection | None) -> bool:

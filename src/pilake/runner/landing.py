@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 import pyarrow as pa
 
 from pilake.lake.commits import Change
+from pilake.lake.headers import headers_of
 from pilake.lake.names import ORIGINAL, column_names
 from pilake.lake.types import TIMESTAMP, conform, widened
 from pilake.lake.writing import TableWriter
@@ -25,6 +26,7 @@ class Landing:
         self.schema = pa.schema(
             [column for column in stored.schema if column.name not in added.names] if stored else []
         )
+        self.headers = headers_of(stored, writer.state) if stored else []
         self._writer = writer
         self._added = added
         self._fresh = fresh
@@ -41,6 +43,8 @@ class Landing:
         originals = tuple(rows.data.schema.names)
         if originals not in self._names:
             names = self._names[originals] = column_names(list(originals), self.schema)
+            if not set(names) <= set(self.schema.names):
+                self.headers = [*self.headers, names]
             columns = zip(names, rows.data.schema, strict=True)
             incoming = [pa.field(name, column.type, metadata={ORIGINAL: column.name}) for name, column in columns]
             self.schema = widened(self.schema, pa.schema(incoming))

@@ -4,41 +4,35 @@ import importlib
 import json
 import time
 from collections.abc import Callable
-from contextlib import closing, nullcontext
+from contextlib import closing
 from dataclasses import replace
-from itertools import compress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 
-from pilake.errors import ConfigError, PilakeError
+from pilake.errors import ConfigError
 from pilake.lake.layout import BLOBS, table_folder
 from pilake.lake.names import original_name, plain_name
 from pilake.lake.state import State
 from pilake.lake.summary import Report
 from pilake.lake.writing import TableWriter
-from pilake.pipeline.base import BronzeSpec
 from pilake.pipeline.problems import suggestion
-from pilake.pipeline.purposes import personal_of
-from pilake.pipeline.steps import Step
+from pilake.pipeline.steps import SourceStep
 from pilake.runner.context import Run
 from pilake.runner.landing import LINEAGE, REJECTED, Landing
 from pilake.sources.base import Blob, Checkpoint, Event, Reject, Replaces, Rows, SourceContext, Unchanged
-
-if TYPE_CHECKING:
-    from pilake.privacy.screen import Screen
 
 COMMIT_SECONDS = 120
 REJECT_BYTES = 4 << 20
 
 
-def load_source(run: Run, step: Step, spec: BronzeSpec, writer: TableWriter, report: Report) -> None:
-    kind = str(vars(spec)["source"])
+def load_source(run: Run, step: SourceStep, writer: TableWriter, report: Report) -> None:
+    spec = step.spec
     repeated = writer.state.run_id == run.id and not run.rebuild
-    if repeated and spec.mode == "append" and kind != "file":  # files are told apart by their content instead
+    if repeated and spec.mode == "append" and not spec.remembers_files():
         report.warn("This run has already appended its load, so it is not loaded again.")
         return
-    load = Load(run, step, spec, writer, report)
+    load = Load(run, step, writer, report)
     context = SourceContext(
         workspace=run.workspace,
         name=step.name,
@@ -50,31 +44,15 @@ def load_source(run: Run, step: Step, spec: BronzeSpec, writer: TableWriter, rep
         repeated=repeated,
     )
     context.scratch.mkdir()
-    with closing(importlib.import_module(f"pilake.sources.{kind}").read(spec, context)) as events:
-        for event in events:
+    with closing(importlib.import_module(f"pilake.sources.{spec.source}").read(spec, context)) as events:
+        for event in run.policy.filter(events, step, writer, report):
             load.take(event)
     load.commit(last=True)
 
 
-def _screen(step: Step, writer: TableWriter, report: Report) -> "Screen | None":
-    """What keeps erased people out. A lake with no privacy registry pays for one listing."""
-    if not writer.lake.names(("registry",)):
-        return None
-    from pilake.privacy.registry import Registry
-    from pilake.privacy.screen import screen_for
-
-    try:
-        registry = Registry(writer.lake)
-    except PilakeError as error:
-        if personal_of(step) or error.retryable:
-            raise
-        report.warn(error.message)
-        return None
-    return screen_for(registry, step, report, writer.scratch)
-
-
 class Load:
-    def __init__(self, run: Run, step: Step, spec: BronzeSpec, writer: TableWriter, report: Report) -> None:
+    def __init__(self, run: Run, step: SourceStep, writer: TableWriter, report: Report) -> None:
+        spec = step.spec
         self._run, self._spec, self._writer, self._report = run, spec, writer, report
         self._restart = run.rebuild or writer.state.reset
         self.cursor: dict[str, Any] = {} if self._restart else writer.state.source
@@ -91,7 +69,6 @@ class Load:
         self._supersedes = spec.mode == "overwrite" or self._restart
         self._commit_rows = run.workspace.settings.commit_rows
         self._since = time.monotonic()
-        self._screen = _screen(step, writer, report)
 
     def take(self, event: Event) -> None:
         match event:
@@ -102,7 +79,7 @@ class Load:
             case Replaces():
                 self._replaces.add(event.origin)
             case Blob():
-                with event.open() as raw, self._screen.file(raw) if self._screen else nullcontext(raw) as content:
+                with event.open() as content:
                     self._writer.lake.store.put(f"{table_folder(self._main.table)}/{BLOBS}/{event.name}", content)
             case Unchanged():
                 self._supersedes = False
@@ -134,14 +111,10 @@ class Load:
 
     def _add_rows(self, rows: Rows) -> None:
         landing = self._main if rows.table is None else self._tables[rows.table]
-        if landing is self._main:
-            self._report.read += rows.data.num_rows
-        if self._screen and rows.data.num_rows and rows.data.num_columns:
-            data, rescued, origin = self._screen.rows(rows.data, rows.rescued, rows.origin)
-            rows = replace(rows, data=data, rescued=rescued, origin=origin)
         landing.add(rows)
         count = rows.data.num_rows
         if landing is self._main:
+            self._report.read += count
             self._report.written += count
         else:
             self._report.count(f"rows in {landing.table}", count)
@@ -158,10 +131,6 @@ class Load:
 
     def _flush_rejects(self) -> None:
         waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
-        if waiting and self._screen:
-            admitted = list(compress(waiting, self._screen.admits([reject.raw for reject in waiting])))
-            self._report.rejected -= len(waiting) - len(admitted)
-            waiting = admitted
         if waiting:
             self._rejects.add_rejects(waiting)
 
@@ -175,6 +144,7 @@ class Load:
             self.commit(last=False)
 
     def _next_state(self, earlier: State, last: bool) -> State:
+        changes = any(table.pending for table in self._tables.values())
         load_id = self._writer.next_id
         newest_by = self._spec.newest_by()
         state = replace(
@@ -185,6 +155,7 @@ class Load:
             newest_by=self._column(newest_by, required=False) if newest_by else None,
             replaced={**earlier.replaced, **dict.fromkeys(self._replaces, load_id)},
             reset=False,
+            headers={table.table: table.headers for table in self._tables.values()} if changes else earlier.headers,
         )
         if self._restart and earlier.last_id:
             state = replace(state, void=[*earlier.void, [1, earlier.last_id]])

@@ -14,8 +14,7 @@ from pilake.lake.summaries import run_facts, table_facts, update_summary
 from pilake.lake.summary import Report, log
 from pilake.lake.workers import leave_worker_summary
 from pilake.lake.writing import writing
-from pilake.pipeline.base import BronzeSpec
-from pilake.pipeline.steps import Step, stored_name
+from pilake.pipeline.steps import DerivedStep, SourceStep, Step, stored_name
 from pilake.runner.context import Run
 
 CONFLICT_ATTEMPTS = 5
@@ -47,11 +46,11 @@ def _attempts(run: Run, step: Step, lake: Lake, report: Report) -> None:
     for attempt in range(1, CONFLICT_ATTEMPTS + 1):
         try:
             with scratch_folder(run.workspace) as scratch, writing(lake, step.outputs[0], scratch) as writer:
-                if isinstance(step.spec, BronzeSpec):
+                if isinstance(step, SourceStep):
                     from pilake.runner.load import load_source
 
-                    load_source(run, step, step.spec, writer, report)
-                else:
+                    load_source(run, step, writer, report)
+                elif isinstance(step, DerivedStep):
                     run.policy.build(run, step, writer, report)
             return
         except ConflictError:

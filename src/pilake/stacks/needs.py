@@ -1,14 +1,14 @@
 """Which stacks a step needs. The master imports this while it parses DAGs, so it stays light."""
 
-from pilake.pipeline.derived import DerivedSpec
-from pilake.pipeline.steps import Step
+from pilake.pipeline.code import SparkJob
+from pilake.pipeline.steps import DerivedStep, Step
 from pilake.workspace import Workspace
 
 SPARK = "spark"
 
 
 def runs_on_spark_stack(step: Step, workspace: Workspace) -> bool:
-    if not (isinstance(step.spec, DerivedSpec) and step.spec.spark_job):
+    if not (isinstance(step, DerivedStep) and isinstance(step.code, SparkJob)):
         return False
     default = "stack" if SPARK in step.stacks else workspace.settings.spark_master
     return (step.spec.spark.master or default) == "stack"

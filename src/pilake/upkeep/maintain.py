@@ -149,7 +149,7 @@ class _Table:
         main = self._writer.base
         assert main is not None
         last = main.state.floor - 1 if spec.mode == "overwrite" else main.state.load_id
-        for reader in self._plan.steps.values():
+        for reader in self._plan.derived:
             for source in set(map(stored_name, reader.incremental)) & set(step.outputs):
                 stored = self._lake.stored(reader.outputs[0])
                 mark = stored.state.seen.get(source) if stored else None

@@ -6,21 +6,22 @@ from pilake.lake.quoting import identifier, listed, literal, qualified
 from pilake.lake.summary import CheckResult
 from pilake.lake.types import widened
 from pilake.pipeline.checks import Check
-from pilake.writes.target import Target, same, stored_column
+from pilake.pipeline.names import stored_column
+from pilake.writes.target import Target, same
 
 
-def check_rows(target: Target) -> tuple[str, dict[str, Change]]:
-    """Check `_result`. Gives the relation of the rows to write, and the change to the rejects table."""
+def check_rows(target: Target, result: str) -> tuple[str, dict[str, Change]]:
+    """Check a result. Gives the relation of the rows to write, and the change to the rejects table."""
     checks = [check for check in target.spec.checks if not check.row_count]
     if not checks:
-        return "_result", {}
+        return result, {}
     session = target.session
-    names = session.schema("_result").names
+    names = session.schema(result).names
     flags = [f"_failed_{number}" for number in range(len(checks))]
-    tests = [f"{_failure(target, check, names)} AS {flag}" for check, flag in zip(checks, flags, strict=True)]
+    tests = [f"{_failure(target, check, result, names)} AS {flag}" for check, flag in zip(checks, flags, strict=True)]
     with session.explained(f"A check of {target.table}"):
-        session.keep("_checked", f"SELECT *, {', '.join(tests)} FROM _result")
-    session.run("DROP TABLE _result")
+        session.keep("_checked", f"SELECT *, {', '.join(tests)} FROM {result} checked")
+    session.run(f"DROP TABLE {result}")
     counts = session.row(f"SELECT {', '.join(f'count(*) FILTER ({flag})' for flag in flags)} FROM _checked")
     _judge(target, list(zip(checks, counts, strict=True)))
 
@@ -32,15 +33,12 @@ def check_rows(target: Target) -> tuple[str, dict[str, Change]]:
     reasons = ", ".join(f"CASE WHEN {flag} THEN {literal(check.label)} END" for flag, check in rejecting.items())
     kept = listed(name for name in names if name != "_reason")
     session.define("_rejected", f"SELECT {kept}, concat_ws('; ', {reasons}) AS _reason FROM _checked WHERE {rejected}")
-    target.spared.append("SELECT * FROM _rejected")
+    target.not_deleted.append("SELECT * FROM _rejected")
     return "_accepted", _rejects_change(target)
 
 
 def check_row_count(target: Target, change: Change | None) -> None:
-    stored = target.stored()
-    rows = stored.rows if stored and not (change and change.overwrite) else 0
-    if change:
-        rows += sum(file.rows for file in change.add) - sum(file.rows for file in change.remove)
+    rows = target.rows_after(change)
     results = []
     for check in target.spec.checks:
         if bounds := check.row_count:
@@ -64,37 +62,38 @@ def _judge(target: Target, results: list[tuple[Check, int]], detail: str = "") -
         )
 
 
-def _failure(target: Target, check: Check, names: list[str]) -> str:
-    """SQL that is true, and never NULL, for a row that fails."""
+def _failure(target: Target, check: Check, result: str, names: list[str]) -> str:
+    """SQL that is true, and never NULL, for a row of the result that fails. The row's alias is `checked`."""
     if check.condition:
         return f"NOT coalesce(({check.condition}\n), false)"
     if check.not_null:
         return " OR ".join(f"{identifier(name)} IS NULL" for name in target.columns(check.not_null, names, "not_null"))
     if check.unique:
-        return _repeats(target, target.columns(check.unique, names, "unique"), names)
-    column = f"_result.{identifier(target.columns([str(check.column)], names, 'column')[0])}"
+        return _repeats(target, result, target.columns(check.unique, names, "unique"), names)
+    column = f"checked.{identifier(target.columns([str(check.column)], names, 'column')[0])}"
     theirs = identifier(stored_column(str(check.references).rpartition(".")[2]))
     found = f"EXISTS (FROM {qualified(str(check.referenced_table))} other WHERE other.{theirs} = {column})"
     return f"{column} IS NOT NULL AND NOT {found}"
 
 
-def _repeats(target: Target, columns: list[str], names: list[str]) -> str:
+def _repeats(target: Target, result: str, columns: list[str], names: list[str]) -> str:
     test = f"count(*) OVER (PARTITION BY {listed(columns)}) > 1"
     stored = target.stored()
-    if stored and target.spec.write in ("append", "upsert") and set(columns) <= set(stored.schema.names):
+    mode = target.spec.write_mode
+    if stored and mode.keeps_rows and not mode.versioned and set(columns) <= set(stored.schema.names):
         others = target.rows(stored.schema)
         if key := target.columns(target.spec.key, names, "key"):  # the rows that this load replaces do not count
-            others = f"(FROM {others} t ANTI JOIN _result r ON {same('t', 'r', key)})"
-        test += f" OR EXISTS (FROM {others} other WHERE {same('other', '_result', columns)})"
+            others = f"(FROM {others} t ANTI JOIN {result} r ON {same('t', 'r', key)})"
+        test += f" OR EXISTS (FROM {others} other WHERE {same('other', 'checked', columns)})"
     return f"({test}) AND " + " AND ".join(f"{identifier(name)} IS NOT NULL" for name in columns)
 
 
 def _rejects_change(target: Target) -> dict[str, Change]:
-    """Rejects pile up where rows do. Where each run sees all the rows, the table holds the newest run's."""
+    """Rejects are added where each run sees only new rows. Otherwise the table holds those of the newest run."""
     session, table = target.session, f"{target.table}_rejects"
     count = target.report.rejected = session.count("_rejected")
     stored, incoming = target.stored(table), session.schema("_rejected")
-    if stored and (target.partial or target.spec.write == "append"):
+    if stored and (target.partial or target.spec.write_mode.accumulates):
         schema = target.schema_with(incoming, table)
         return (
             {table: Change(schema=schema, add=target.files_of(schema, "FROM _rejected", table=table))} if count else {}

@@ -1,11 +1,14 @@
 """Gives an engine's result the column names and types that the lake stores."""
 
+import itertools
+
 import duckdb
 
 from pilake.lake.quoting import identifier
 from pilake.lake.session import Session
-from pilake.writes.target import stored_column
+from pilake.pipeline.names import stored_column
 
+_numbers = itertools.count(1)
 _CASTS = {
     **dict.fromkeys(("timestamp", "timestamp_s", "timestamp_ms", "timestamp_ns"), "TIMESTAMPTZ"),
     **dict.fromkeys(("interval", "time", "time_ns", "time with time zone", "bit", "bignum", "enum", "uuid"), "VARCHAR"),
@@ -15,8 +18,9 @@ _CASTS = {
 }
 
 
-def define_result(session: Session, sql: str, *, once: bool) -> None:
-    """Make `_result`. Unless it will be read only `once`, the query runs now and its rows are kept."""
+def define_result(session: Session, sql: str, *, streams: bool = False) -> str:
+    """Give the name of a new relation with a query's rows. It is a temporary table, or a view if it `streams`."""
+    result = f"_result_{next(_numbers)}"
     _define_query(session, sql)
     relation = session.connection.sql("FROM _query")
     names: list[str] = []
@@ -27,7 +31,8 @@ def define_result(session: Session, sql: str, *, once: bool) -> None:
         cast = _CASTS.get(kind.id.strip('"').lower())
         value = f"CAST({identifier(name)} AS {cast})" if cast else identifier(name)
         columns.append(f"{value} AS {identifier(names[-1])}")
-    (session.define if once else session.keep)("_result", f"SELECT {', '.join(columns)} FROM _query")
+    (session.define if streams else session.keep)(result, f"SELECT {', '.join(columns)} FROM _query")
+    return result
 
 
 def _define_query(session: Session, sql: str) -> None:

@@ -8,7 +8,6 @@ import pyarrow as pa
 
 from pilake.errors import ConfigError, DataError
 from pilake.lake.commits import Change
-from pilake.lake.names import plain_name
 from pilake.lake.quoting import identifier, listed, sql_type
 from pilake.lake.session import Session
 from pilake.lake.snapshot import DataFile, Snapshot, has_bounds
@@ -16,6 +15,7 @@ from pilake.lake.summary import Report
 from pilake.lake.types import misfit, related, storable, widened
 from pilake.lake.writing import TableWriter
 from pilake.pipeline.derived import DerivedSpec
+from pilake.pipeline.names import stored_column
 from pilake.pipeline.problems import suggestion
 
 
@@ -37,7 +37,7 @@ class Target:
     fresh: bool = False  # a rebuild: what is stored is ignored, then replaced
     partial: bool = False  # the result holds only new rows, so a key's absence means nothing
     allow_deletes: bool = False
-    spared: list[str] = field(default_factory=list)  # queries for keys that are absent but not deleted
+    not_deleted: list[str] = field(default_factory=list)  # Queries for keys that were only kept out of the result.
 
     @property
     def table(self) -> str:
@@ -50,6 +50,12 @@ class Target:
         """SQL for the stored rows, with NULL in the schema's new columns."""
         stored = self.stored(table)
         return f"({self.session.scan(stored, stored.files if stored else [], schema)})"
+
+    def rows_after(self, change: Change | None) -> int:
+        """How many rows the table will have once a change is committed."""
+        stored = self.stored()
+        rows = stored.rows if stored and not (change and change.overwrite) else 0
+        return rows + (sum(f.rows for f in change.add) - sum(f.rows for f in change.remove) if change else 0)
 
     def schema_with(self, incoming: pa.Schema, table: str | None = None) -> pa.Schema:
         stored = self.stored(table)
@@ -126,11 +132,6 @@ class Target:
         ]
         added = self.files_of(schema, *kept, rows, table=table)
         return Change(schema=schema, add=added, remove=touched, overwrite=self.fresh)
-
-
-def stored_column(name: str) -> str:
-    """A result's column name as it is stored. Pilake's own columns keep their underscore."""
-    return ("_" if name.startswith("_") else "") + plain_name(name)
 
 
 def same(left: str, right: str, columns: Iterable[str]) -> str:

@@ -6,7 +6,7 @@ import os
 import re
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ import pyarrow as pa
 from deltalake import DeltaTable, Schema
 from deltalake.transaction import AddAction, create_table_with_add_actions
 
+from pilake.engines.base import Computation
 from pilake.engines.spark import jars
 from pilake.engines.spark.submit import (
     Submission,
@@ -32,7 +33,6 @@ from pilake.lake.quoting import literal, qualified
 from pilake.lake.selection import Selection
 from pilake.lake.snapshot import DataFile
 from pilake.lake.types import conform, widened
-from pilake.writes.target import Target
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,27 +43,26 @@ class SparkRunner:
     master: str | None = None
     conf: Mapping[str, str] = field(default_factory=dict, repr=False)
 
+    def compute(self, computation: Computation) -> AbstractContextManager[str]:
+        return _run_job(computation, self)
+
 
 @contextmanager
-def spark_result(
-    target: Target, inputs: Mapping[str, Selection | None], runner: SparkRunner, setup: Mapping[str, Any] | None = None
-) -> Iterator[str]:
-    """Run the table's job, and give SQL for its result.
-
-    Each input is a view in the session. One that is given with its selection may be read straight from its files.
-    `setup` names a function that the driver calls with the Spark session and an argument, before the job.
-    """
-    lake = target.session.lake
-    job = lake.workspace.spark_jobs_dir / str(target.spec.spark_job)
+def _run_job(computation: Computation, runner: SparkRunner) -> Iterator[str]:
+    lake, setup = computation.session.lake, computation.setup
+    inputs = {name: computation.unfiltered.get(name) for name in computation.step.inputs}
+    job = lake.workspace.spark_jobs_dir / str(computation.step.spec.spark_job)
     script = not _defines_transform(job)
     jars.java()
     found = jars.installed(lake.workspace.spark_jars_dir, required=script or lake.store.s3 is not None)
-    lake.store.delete_folder(f"{WORK}/{target.table}")  # what a killed run left
-    work = f"{WORK}/{target.table}/{uuid.uuid4().hex}"
+    lake.store.delete_folder(f"{WORK}/{computation.step.table}")  # what a killed run left
+    work = f"{WORK}/{computation.step.table}/{uuid.uuid4().hex}"
     try:
-        manifest = _script_manifest(target, inputs, work) if script else _transform_manifest(target, inputs, work)
-        _submit(target, runner, found, {"job": str(job), "script": script, "setup": setup, **manifest})
-        yield _result_sql(target, f"{work}/result")
+        manifest = (
+            _script_manifest(computation, inputs, work) if script else _transform_manifest(computation, inputs, work)
+        )
+        _submit(computation, runner, found, {"job": str(job), "script": script, "setup": setup, **manifest})
+        yield _result_sql(computation, f"{work}/result")
     finally:
         with suppress(PilakeError, OSError):
             lake.store.delete_folder(work)
@@ -79,14 +78,14 @@ def _defines_transform(job: Path) -> bool:
     return "transform" in names and not constants & {"target_path", "TARGET_PATH"}
 
 
-def _spark_uri(target: Target, key: str) -> str:
-    return target.session.lake.store.uri(key).replace("s3://", "s3a://", 1)
+def _spark_uri(computation: Computation, key: str) -> str:
+    return computation.session.lake.store.uri(key).replace("s3://", "s3a://", 1)
 
 
-def _stage(target: Target, name: str, folder: str) -> tuple[pa.Schema, list[DataFile]]:
-    batches = target.session.stream(f"FROM {qualified(name)}")
+def _stage(computation: Computation, name: str, folder: str) -> tuple[pa.Schema, list[DataFile]]:
+    batches = computation.session.stream(f"FROM {qualified(name)}")
     schema = widened(None, batches.schema)
-    files = ParquetFiles(target.session.lake.store, folder, target.writer.scratch)
+    files = ParquetFiles(computation.session.lake.store, folder, computation.scratch)
     try:
         for batch in batches:
             files.write(conform(batch, schema, name))
@@ -103,43 +102,43 @@ def _argument_names(inputs: Mapping[str, Any]) -> dict[str, str]:
     }
 
 
-def _transform_manifest(target: Target, inputs: Mapping[str, Selection | None], work: str) -> dict[str, Any]:
+def _transform_manifest(computation: Computation, inputs: Mapping[str, Selection | None], work: str) -> dict[str, Any]:
     sources = {}
     for name, argument in _argument_names(inputs).items():
         selection = inputs[name]
         if selection and selection.whole_files:
             schema, keys = selection.snapshot.schema, [selection.snapshot.key(file) for file in selection.files]
         else:
-            schema, files = _stage(target, name, f"{work}/{name}")
+            schema, files = _stage(computation, name, f"{work}/{name}")
             keys = [f"{work}/{name}/{file.path}" for file in files]
-        paths = [re.sub(r"[\[\]{}*?]", r"\\\g<0>", _spark_uri(target, key)) for key in keys]  # Spark expands globs
+        paths = [re.sub(r"[\[\]{}*?]", r"\\\g<0>", _spark_uri(computation, key)) for key in keys]  # Spark expands globs
         sources[argument] = {"schema": json.loads(Schema.from_arrow(schema).to_json()), "files": paths}
-    return {"inputs": sources, "target": _spark_uri(target, f"{work}/result")}
+    return {"inputs": sources, "target": _spark_uri(computation, f"{work}/result")}
 
 
-def _script_manifest(target: Target, inputs: Mapping[str, Selection | None], work: str) -> dict[str, Any]:
+def _script_manifest(computation: Computation, inputs: Mapping[str, Selection | None], work: str) -> dict[str, Any]:
     """A plain script reads Delta tables that hold exactly what its inputs show."""
-    store = target.session.lake.store
-    variables = {"source_format": "delta", "target_path": _spark_uri(target, f"{work}/result")}
+    store = computation.session.lake.store
+    variables = {"source_format": "delta", "target_path": _spark_uri(computation, f"{work}/result")}
     for name, argument in _argument_names(inputs).items():
         folder = f"{work}/{name}"
-        schema, files = _stage(target, name, folder)
+        schema, files = _stage(computation, name, folder)
         actions = [AddAction(f.path, f.size, {}, 0, True, json.dumps({"numRecords": f.rows})) for f in files]
-        with target.session.lake.explained(name):
+        with computation.session.lake.explained(name):
             create_table_with_add_actions(
                 store.uri(folder), Schema.from_arrow(schema), actions, storage_options=store.delta_options()
             )
-        variables[f"source_path_{argument}"] = _spark_uri(target, folder)
-        variables.setdefault("source_path", _spark_uri(target, folder))
+        variables[f"source_path_{argument}"] = _spark_uri(computation, folder)
+        variables.setdefault("source_path", _spark_uri(computation, folder))
     return {"variables": {**variables, **{name.upper(): value for name, value in variables.items()}}}
 
 
-def _submit(target: Target, runner: SparkRunner, found: list[Path], manifest: dict[str, Any]) -> None:
-    lake, settings, scratch = target.session.lake, target.spec.spark, target.writer.scratch
+def _submit(computation: Computation, runner: SparkRunner, found: list[Path], manifest: dict[str, Any]) -> None:
+    lake, settings, scratch = computation.session.lake, computation.step.spec.spark, computation.scratch
     local = f"local[{settings.cores or '*'}]"
     master = runner.master or settings.master or lake.workspace.settings.spark_master or local
     submission = Submission(
-        name=f"pilake {target.table}",
+        name=f"pilake {computation.step.table}",
         master=master,
         properties=scratch / "spark.properties",
         manifest=scratch / "manifest.json",
@@ -158,28 +157,28 @@ def _submit(target: Target, runner: SparkRunner, found: list[Path], manifest: di
         if options:
             check_java_options(options)
         raise TransientError(
-            f"Spark stopped before the job of {target.table} ended.",
+            f"Spark stopped before the job of {computation.step.table} ended.",
             f"Check that {master} is up and has enough memory. Spark's output is in the log, or shown by --verbose.",
         )
     verdict = json.loads(verdict_file.read_text())
     if "error" in verdict:
         raise (TransientError if verdict.get("transient") else PilakeError)(
-            f"The job of {target.table} failed. {verdict['error']}"
+            f"The job of {computation.step.table} failed. {verdict['error']}"
         )
 
 
-def _result_sql(target: Target, folder: str) -> str:
-    session, store = target.session, target.session.lake.store
+def _result_sql(computation: Computation, folder: str) -> str:
+    session, store = computation.session, computation.session.lake.store
     entries = sorted(store.entries(folder), key=lambda entry: entry.key)
     if any(f"/{LOG}/" in entry.key for entry in entries):
-        with session.lake.explained(target.table):
+        with session.lake.explained(computation.step.table):
             rows = DeltaTable(store.uri(folder), storage_options=store.delta_options()).scan()
         session.connection.register("_spark_result", pa.RecordBatchReader.from_stream(rows))
         return "FROM _spark_result"
     files = [entry for entry in entries if entry.key.endswith(".parquet") and "/_temporary/" not in entry.key]
     if not files:
         raise PilakeError(
-            f"spark_jobs/{target.spec.spark_job} wrote no Delta or Parquet table to target_path.",
+            f"spark_jobs/{computation.step.spec.spark_job} wrote no Delta or Parquet table to target_path.",
             "Write the result there, or define transform(spark, **inputs) and return it.",
         )
     paths = ", ".join(literal(session.location(entry.key, entry.size)) for entry in files)

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter
 from typing import TYPE_CHECKING
 
-from pilake.pipeline.steps import Step, stored_name
+from pilake.pipeline.steps import DerivedStep, stored_name
 
 if TYPE_CHECKING:
     from pilake.pipeline.plan import Plan
 
 
 def check(plan: "Plan") -> None:
-    for step in plan.steps.values():
+    for step in plan.derived:
         _check_incremental_joins(plan, step)
     _check_cycles(plan)
     _check_trigger_loops(plan)
@@ -31,7 +31,7 @@ def cycles(reads: Mapping[str, Iterable[str]]) -> list[list[str]]:
             return found
 
 
-def _check_incremental_joins(plan: "Plan", step: Step) -> None:
+def _check_incremental_joins(plan: "Plan", step: DerivedStep) -> None:
     """New orders joined to only the new sellers would silently lose rows."""
     for group in step.joined if step.incremental else []:
         sources = {plan.owners[table].table for table in map(stored_name, group) if table in plan.owners}

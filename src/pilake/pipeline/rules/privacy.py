@@ -3,13 +3,13 @@
 import re
 from typing import TYPE_CHECKING
 
-from sqlglot import exp
-
-from pilake.pipeline.derived import DerivedSpec
+from pilake.pipeline.lineage import Relation
+from pilake.pipeline.names import plain_name
+from pilake.pipeline.ownership import Ownership, subject_not_kept
 from pilake.pipeline.purposes import datasets_of, personal_of, purpose_of, stated_purpose
-from pilake.pipeline.reach import job_texts, may_overlap, sql_paths
-from pilake.pipeline.references import BadSqlError, parse_query, references
-from pilake.pipeline.steps import Step, stored_name
+from pilake.pipeline.reach import may_overlap, sql_paths
+from pilake.pipeline.references import BadSqlError
+from pilake.pipeline.steps import DerivedStep, SourceStep, Step, stored_name
 from pilake.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -18,21 +18,26 @@ if TYPE_CHECKING:
 _LAKE_FOLDER = re.compile(
     r"(?:0[123]_(bronze|silver|gold)|\b_uploads|\b_airbyte|\b_work|\b_privacy)\b(?:/(\w+)(?:/|$))?"
 )
-_DESTROYS = re.compile(r"(?i)\b(md5\w*|sha\w*|hash|mask_cpf|count|length)\(")
 
 
 def check(plan: "Plan", workspace: Workspace) -> None:
-    sources = [step for step in plan.steps.values() if personal_of(step)]
-    for step in plan.steps.values():
-        if isinstance(step.spec, DerivedSpec):
-            _check_purpose(plan, step)
-            _check_broken_inputs(plan, step)
-            if sources:
-                _check_files(plan, step, step.spec, sources, workspace)
-            if step.spec.write == "history" and step.sql:
-                _check_subject_is_kept(plan, step)
-        elif not personal_of(step) and (twin := _source_at(vars(step.spec).get("path"), sources, workspace)):
-            step.complain(f"{step.table} may load the files of {twin}, but declares no `personal`.", warning=True)
+    sources = [step for step in plan.sources if step.spec.personal]
+    for step in plan.derived:
+        _check_purpose(plan, step)
+        _check_broken_inputs(plan, step)
+        if sources:
+            _check_files(plan, step, sources, workspace)
+        if step.spec.subject and not datasets_of(plan, step.table) and _inputs_are_known(plan, step):
+            step.complain(f"{step.table} declares a subject, but reads no personal data.", "subject", warning=True)
+        if step.spec.write_mode.versioned and not step.spec.subject:
+            _check_subject_is_kept(plan, step)
+    for source in plan.sources:
+        if not source.spec.personal and (twin := _source_at(source.spec.files(), sources, workspace)):
+            source.complain(f"{source.table} may load the files of {twin}, but declares no `personal`.", warning=True)
+
+
+def _inputs_are_known(plan: "Plan", step: Step) -> bool:
+    return all(stored_name(name) in plan.owners for name in step.inputs)
 
 
 def _check_purpose(plan: "Plan", step: Step) -> None:
@@ -51,8 +56,7 @@ def _check_purpose(plan: "Plan", step: Step) -> None:
                 step.complain_of_input(
                     name, f"{uses}. Data cannot be reused for another purpose: build each one from bronze."
                 )
-    known = all(stored_name(name) in plan.owners for name in step.inputs)
-    if stated and known and not datasets_of(plan, step.table):
+    if stated and _inputs_are_known(plan, step) and not datasets_of(plan, step.table):
         message = f"{step.table} states a purpose, but no table that it reads declares `personal`: nothing is withheld."
         step.complain(message, "purpose", warning=True)
 
@@ -70,11 +74,11 @@ def _check_broken_inputs(plan: "Plan", step: Step) -> None:
                 )
 
 
-def _check_files(plan: "Plan", step: Step, spec: DerivedSpec, sources: list[Step], workspace: Workspace) -> None:
+def _check_files(plan: "Plan", step: DerivedStep, sources: list[SourceStep], workspace: Workspace) -> None:
     gated = bool(datasets_of(plan, step.table))
     advice = "Read it as a table, so that purpose and consent are checked."
-    key = "spark_job" if spec.spark_job else "sql_file" if spec.sql_file else "sql"
-    for path in sql_paths(step):
+    key = step.spec.code_key
+    for path in sql_paths(step.queries()):
         if path is None:
             reason = "a file or table that is chosen as it runs, and so may hold personal data"
         elif reached := _personal_at(plan, path, sources, workspace):
@@ -84,27 +88,27 @@ def _check_files(plan: "Plan", step: Step, spec: DerivedSpec, sources: list[Step
         else:
             continue
         step.complain(f"The SQL of {step.table} opens {reason}. {advice}", key)
-    for text in job_texts(workspace.spark_jobs_dir / spec.spark_job) if spec.spark_job else ():
+    for text in step.code.constants():
         like_a_path = re.fullmatch(r"[^\n\0]{0,300}\w([/.][^\n\0]{0,100})", text) or _LAKE_FOLDER.search(text)
         if like_a_path and (reached := _personal_at(plan, text, sources, workspace)):
             step.complain(
-                f"spark_jobs/{spec.spark_job} names files that may hold the personal data of {reached}. "
+                f"{key}s/{getattr(step.spec, key)} names files that may hold the personal data of {reached}. "
                 "List the table under `inputs`, with a purpose, and read what the job is given.",
                 key,
             )
-    for name in _unlisted(step, spec):
+    for name in _unlisted(step):
         if datasets_of(plan, name):
             step.complain(f"{step.table} reads {name}, which holds personal data. List it, with a purpose.", "inputs")
 
 
-def _unlisted(step: Step, spec: DerivedSpec) -> set[str]:
+def _unlisted(step: DerivedStep) -> set[str]:
     try:
-        return {found.name for found in references(step.sql)} - set(step.inputs) if step.sql and spec.inputs else set()
+        return {found.name for found in step.code.references()} - set(step.inputs) if step.spec.inputs else set()
     except BadSqlError:
         return set()
 
 
-def _personal_at(plan: "Plan", path: str, sources: list[Step], workspace: Workspace) -> str | None:
+def _personal_at(plan: "Plan", path: str, sources: list[SourceStep], workspace: Workspace) -> str | None:
     if folder := _LAKE_FOLDER.search(path.replace("\\", "/")):
         table = f"{folder[1]}.{folder[2]}"
         if table not in plan.owners or ".." in path:
@@ -114,33 +118,21 @@ def _personal_at(plan: "Plan", path: str, sources: list[Step], workspace: Worksp
     return "the lake" if may_overlap(path, lake, workspace.root) else _source_at(path, sources, workspace)
 
 
-def _source_at(path: object, sources: list[Step], workspace: Workspace) -> str | None:
-    for source in sources if isinstance(path, str) else ():
-        if vars(source.spec)["source"] in ("file", "nfe") and (own := vars(source.spec)["path"]):
-            same_name = "/" not in str(path) and "*" not in own and own.endswith(f"/{path}")
-            if same_name or may_overlap(str(path), own, workspace.root):
+def _source_at(path: str | None, sources: list[SourceStep], workspace: Workspace) -> str | None:
+    for source in sources:
+        if path and (own := source.spec.files()):
+            same_name = "/" not in path and "*" not in own and own.endswith(f"/{path}")
+            if same_name or may_overlap(path, own, workspace.root):
                 return source.table
     return None
 
 
-def _check_subject_is_kept(plan: "Plan", step: Step) -> None:
-    """Catches the plain cases early. The run checks the result itself, on either engine."""
-    sources = datasets_of(plan, step.table)
-    if not sources or any(not personal_of(plan.owners.get(stored_name(name))) for name in step.inputs):
+def _check_subject_is_kept(plan: "Plan", step: DerivedStep) -> None:
+    """Catches the plain cases early. The run decides the others, when the inputs' columns are known."""
+    owners = {name: personal_of(plan.owners.get(stored_name(name))) for name in step.inputs}
+    subjects = {name: list(map(plain_name, personal.subject)) for name, personal in owners.items() if personal}
+    if not subjects or len(subjects) < len(owners):
         return
-    try:
-        query = parse_query(str(step.sql))
-    except BadSqlError:
-        return
-    subjects = [name for source in sources for name in vars(source.spec)["personal"].subject]
-    plain = isinstance(query, exp.Select) and len(list(query.find_all(exp.Select))) == 1
-    if not plain or not all(re.fullmatch(r"\w+", name, re.ASCII) for name in subjects):
-        return
-    kept = re.compile(rf"(?i)\b({'|'.join(subjects)}|columns)\b|^(\w+\.)?\*")
-    outputs = [column.unalias().sql("duckdb") for column in query.expressions]
-    if not any(kept.search(output) and (output[0] == "*" or not _DESTROYS.search(output)) for output in outputs):
-        step.complain(
-            f"{step.table} is a history table with a purpose, so it must keep the subject or its pseudonym: "
-            f"otherwise a person could not be taken out of it. Select {subjects[0]} or pseudonym({subjects[0]}).",
-            "write",
-        )
+    inputs = {name: Relation(columns, Ownership.of(columns)) for name, columns in subjects.items()}
+    if step.code.ownership(inputs).discards:
+        step.complain(" ".join(subject_not_kept(step.table, next(iter(subjects.values()))[0])), "write")

@@ -106,3 +106,12 @@ class ReadSettings(Spec):
 class FileSource(ReadSettings, BronzeSpec):
     source: Literal["file"]
     path: str = Field(min_length=1, description="A file, folder or glob in the workspace, or an s3:// or web address.")
+
+    def files(self) -> str:
+        return self.path
+
+    def table_files(self) -> str | None:
+        return self.path if self.format != "raw" and self.header is not False else None
+
+    def remembers_files(self) -> bool:
+        return True

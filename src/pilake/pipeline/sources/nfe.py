@@ -70,3 +70,12 @@ class NfeSource(BronzeSpec):
 
     def suffixes(self) -> tuple[str, ...]:
         return ("_invoices", "_items", "_payments", "_events")
+
+    def files(self) -> str | None:
+        return self.path
+
+    def link(self) -> str:
+        return "chnfe"
+
+    def verbatim_columns(self) -> tuple[str, ...]:
+        return (*super().verbatim_columns(), "xml_gz")

@@ -14,7 +14,7 @@ from pilake.writes.target import Outcome, Target
 _OVERRIDE = "If that is right, run `pilake run` with --allow-deletes, or set `max_deletes: 100%` on the table."
 
 
-def write_history(target: Target, rows: str) -> Outcome:
+def write(target: Target, rows: str) -> Outcome:
     dimension = read_load(target, rows)
     stored, session = target.stored(), target.session
     guarded = not target.allow_deletes and target.spec.max_deletes < 1

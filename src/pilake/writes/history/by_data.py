@@ -3,7 +3,7 @@
 from pilake.lake.commits import Change
 from pilake.lake.quoting import identifier, listed
 from pilake.writes.history.load import Dimension
-from pilake.writes.history.observations import LIVE, find_news, observations_schema, observations_table
+from pilake.writes.history.observations import LIVE, find_observations, observations_schema, observations_table
 from pilake.writes.target import Target, differs, same
 
 
@@ -12,24 +12,26 @@ def plan_versions(target: Target, d: Dimension) -> dict[str, Change]:
     table, schema = observations_table(target.table), observations_schema(target, d)
     known = target.rows(schema, table)
     d.memory["late"] = [*d.memory.get("late", []), *d.new]
-    find_news(target, d, known)
+    find_observations(target, d, known)
 
-    seen = f"""FROM {known} o SEMI JOIN _news USING ({key}) ANTI JOIN _news n USING ({key}, _at)
-               UNION ALL BY NAME SELECT * EXCLUDE (_contradicts) FROM _news"""
+    seen = f"""FROM {known} o SEMI JOIN _observed USING ({key}) ANTI JOIN _observed n USING ({key}, _at)
+               UNION ALL BY NAME SELECT * EXCLUDE (_contradicts) FROM _observed"""
     if target.spec.deletes == "purge":  # only the last delete stays, to keep earlier rows from coming back
         last_delete = f"max(_at) FILTER (NOT {LIVE}) OVER (PARTITION BY {key})"
         seen = f"FROM ({seen}) QUALIFY coalesce(_at >= {last_delete}, true)"
     session.keep("_seen", seen)
-    session.keep("_old", f"FROM {d.stored} t SEMI JOIN _news USING ({key})")
+    session.keep("_old", f"FROM {d.stored} t SEMI JOIN _observed USING ({key})")
     session.keep("_spans", _spans(d))
     session.keep("_versions", _versions(d))
 
-    if not session.count("_news") and not target.fresh:
+    if not session.count("_observed") and not target.fresh:
         return {}
     if target.spec.deletes == "purge":
-        return {table: target.replacing(schema, "_news", d.key, "FROM _seen", table)}
+        return {table: target.replacing(schema, "_observed", d.key, "FROM _seen", table)}
     return {
-        table: target.replacing(schema, "_news", [*d.key, "_at"], "SELECT * EXCLUDE (_contradicts) FROM _news", table)
+        table: target.replacing(
+            schema, "_observed", [*d.key, "_at"], "SELECT * EXCLUDE (_contradicts) FROM _observed", table
+        )
     }
 
 

@@ -44,7 +44,7 @@ def _gone(target: Target, d: Dimension) -> str:
         "_load WHERE NOT _deleted"
     ):
         return f"{keys} LIMIT 0"  # every current key was matched, and counting is cheaper than a join
-    return f"{keys} ANTI JOIN (SELECT {key} FROM _load WHERE NOT _deleted UNION ALL FROM {d.spared}) USING ({key})"
+    return f"{keys} ANTI JOIN (SELECT {key} FROM _load WHERE NOT _deleted UNION ALL FROM {d.not_deleted}) USING ({key})"
 
 
 def _earlier(d: Dimension, versions: str, overwritten: list[str]) -> str:

@@ -37,7 +37,7 @@ class Dimension:
     given: list[str]  # the columns in the load
     new: list[str]  # those of them that the table does not have yet
     stored: str  # SQL for the table's rows
-    spared: str  # SQL for keys that are absent from the load without being deleted
+    not_deleted: str  # SQL for keys that are absent from the load without being deleted
     now: str  # this load's instant, in SQL
     last_sk: int
     memory: dict[str, Any]  # saved in the table's state
@@ -83,7 +83,7 @@ def read_load(target: Target, rows: str) -> Dimension:
     now = datetime.now(UTC)
     if "at" in memory:  # a worker's clock may be behind the last one's
         now = max(now, datetime.fromisoformat(memory["at"]) + TICK)
-    spared = [f"SELECT {listed(key)} FROM ({query})" for query in ("FROM _load LIMIT 0", *target.spared)]
+    not_deleted = [f"SELECT {listed(key)} FROM ({query})" for query in ("FROM _load LIMIT 0", *target.not_deleted)]
     return Dimension(
         schema=schema,
         key=key,
@@ -94,7 +94,7 @@ def read_load(target: Target, rows: str) -> Dimension:
         given=given,
         new=[name for name in given if stored and name not in stored.schema.names],
         stored=target.rows(schema),
-        spared=f"({' UNION ALL '.join(spared)})",
+        not_deleted=f"({' UNION ALL '.join(not_deleted)})",
         now=instant(now),
         last_sk=target.writer.state.last_sk,
         memory={**memory, "at": now.isoformat()},

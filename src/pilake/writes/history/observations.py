@@ -25,8 +25,8 @@ def observations_schema(target: Target, d: Dimension) -> pa.Schema:
     return target.schema_with(pa.schema(columns), observations_table(target.table))
 
 
-def find_news(target: Target, d: Dimension, known: str) -> None:
-    """Make `_news`: the observations that this load adds or corrects."""
+def find_observations(target: Target, d: Dimension, known: str) -> None:
+    """Make `_observed`: the observations that this load adds or corrects."""
     session, deletes = target.session, target.spec.deletes
     said = f"SELECT {listed(d.given)}, _at, 'row' AS _kind FROM _load WHERE NOT _deleted"
     if deletes != "keep":
@@ -40,12 +40,12 @@ def find_news(target: Target, d: Dimension, known: str) -> None:
     ]
     contradicts = f"o._kind IN ('row', 'deleted') AND ({' OR '.join(contradictions)})"
     session.keep(
-        "_news",
+        "_observed",
         f"""SELECT s.*, coalesce({contradicts}, false) AS _contradicts
             FROM _said s LEFT JOIN {known} o ON {same("s", "o", [*d.key, "_at"])}
             WHERE {differs("s", "o", [*d.given, "_kind"])} AND {purged if deletes == "purge" else "true"}""",
     )
-    if not target.spec.restate and (count := session.count("_news WHERE _contradicts")):
+    if not target.spec.restate and (count := session.count("_observed WHERE _contradicts")):
         raise DataError(
             f"{target.table}: {count} row(s) conflict with an earlier load: the same key and {d.as_of}, and other "
             "tracked values. Nothing was written.",
@@ -114,8 +114,8 @@ def _newest(d: Dimension, observations: str) -> str:
 
 
 def _present(d: Dimension) -> str:
-    return f"(SELECT {listed(d.key)} FROM _load UNION ALL FROM {d.spared})"
+    return f"(SELECT {listed(d.key)} FROM _load UNION ALL FROM {d.not_deleted})"
 
 
 def _add(target: Target, rows: str) -> None:
-    target.session.run(f"INSERT INTO _news BY NAME {rows}")
+    target.session.run(f"INSERT INTO _observed BY NAME {rows}")

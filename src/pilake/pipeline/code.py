@@ -1,0 +1,98 @@
+"""The code of a silver or gold table, and what can be known of it without running it."""
+
+import ast
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from sqlglot import exp
+
+from pilake.pipeline.lineage import Relation, trace
+from pilake.pipeline.ownership import UNPROVED, Ownership
+from pilake.pipeline.reach import job_modules, job_texts, sql_paths
+from pilake.pipeline.references import BadSqlError, Reference, parse_query, references
+
+_VARYING_NODES = (exp.CurrentDate, exp.CurrentTime, exp.CurrentTimestamp, exp.Localtimestamp, exp.Rand, exp.Uuid)
+_VARYING_CALLS = {
+    *("now", "today", "get_current_time", "get_current_timestamp", "transaction_timestamp"),
+    *("current_localtime", "current_localtimestamp", "uuidv4", "uuidv7"),
+}
+
+
+class Code(ABC):
+    engine: ClassVar[str]  # The name of the engine that runs it.
+
+    @abstractmethod
+    def text(self) -> str:
+        """The code as the user wrote it."""
+
+    def whole_text(self) -> str:
+        """The code together with the user's own modules that it imports."""
+        return self.text()
+
+    def digest(self) -> str:
+        return hashlib.sha256(" ".join(self.text().split()).encode()).hexdigest()[:16]
+
+    def references(self) -> list[Reference]:
+        """The tables that it names itself. A job names none, and lists them under `inputs`."""
+        return []
+
+    def queries(self) -> list[str]:
+        """The part of it that DuckDB runs."""
+        return []
+
+    def constants(self) -> list[str]:
+        """The texts in a job, any of which may be the path of a file that it opens."""
+        return []
+
+    def repeatable(self) -> bool | None:
+        """Whether the same inputs always give the same result. None means that this cannot be told."""
+        return None
+
+    def ownership(self, inputs: Mapping[str, Relation]) -> Ownership:
+        """Which columns of the result provably carry the inputs' identifiers. A job proves nothing."""
+        return UNPROVED
+
+
+@dataclass(frozen=True)
+class Sql(Code):
+    engine: ClassVar[str] = "sql"
+    sql: str
+
+    def text(self) -> str:
+        return self.sql
+
+    def references(self) -> list[Reference]:
+        return references(self.sql)
+
+    def queries(self) -> list[str]:
+        return [self.sql]
+
+    def repeatable(self) -> bool | None:
+        try:
+            query = parse_query(self.sql)
+        except BadSqlError:
+            return None
+        calls = {call.name.lower() for call in query.find_all(exp.Anonymous)}
+        return not (query.find(*_VARYING_NODES, exp.TableSample) or calls & _VARYING_CALLS or sql_paths([self.sql]))
+
+    def ownership(self, inputs: Mapping[str, Relation]) -> Ownership:
+        return trace(self.sql, inputs)
+
+
+@dataclass(frozen=True)
+class SparkJob(Code):
+    engine: ClassVar[str] = "spark"
+    path: Path
+
+    def text(self) -> str:
+        return self.path.read_text(encoding="utf-8", errors="replace")
+
+    def whole_text(self) -> str:
+        return "\n".join(map(ast.unparse, job_modules(self.path)))
+
+    def constants(self) -> list[str]:
+        return job_texts(self.path)

@@ -1,0 +1,33 @@
+"""What a table's state says of the privacy rules that its rows obey."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from pilake.lake.state import State
+from pilake.stored import from_stored
+
+
+@dataclass(frozen=True)
+class Applied:
+    rules: str = ""  # A digest of the purpose, the declarations and the bases.
+    consents: list[list[int]] = field(default_factory=list)  # Registry versions and moments. Inputs may differ.
+    erasures: int = 0  # The registry version up to which erasures have been applied.
+    unidentified: int = 0  # How many input rows were withheld for a bad identifier.
+    not_personal: list[str] = field(default_factory=list)  # The columns that the datasets declared to be so.
+
+    proof: dict[str, Any] = field(default_factory=dict)  # The ownership that holds for every stored row.
+    recoded: bool = False  # The stored rows were written by more than one version of the code.
+    baseline: dict[str, dict[str, Any]] = field(default_factory=dict)  # The sources, as of the last whole build.
+    leftovers: bool = False  # An upsert holds keys that were not in its last result.
+
+    @classmethod
+    def of(cls, state: State) -> "Applied":
+        return from_stored(cls, state.privacy)
+
+    def saved(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @property
+    def guessed(self) -> bool:
+        """Whether the table was last written in format 1, which told its subject by names and sampled values."""
+        return bool(self.rules and not self.proof)
