@@ -131,7 +131,7 @@ def test_a_lake_in_a_folder_with_odd_characters(project):
 def test_a_newer_lake_is_refused(project):
     load_two_files(project)
     project.write("lake/_pilake.json", '{"format": 3}')
-    with pytest.raises(ConfigError, match=r"has format 2.*Upgrade Pilake"):
+    with pytest.raises(ConfigError, match=r"has format 3.*Upgrade Pilake"):
         project.run("p")
 
 
