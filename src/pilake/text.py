@@ -115,10 +115,11 @@ class Decoder:
     def feed(self, piece: bytes, *, last: bool) -> bytes:
         first = self._offset == 0
         may_be_wide = first and (_WIDE.match(piece) or self.encoding.startswith(("utf-16", "utf-32")))
-        if piece and not self._settled and (may_be_wide or not piece.isascii()):
+        is_ascii = not may_be_wide and piece.isascii()
+        if piece and not (self._settled or is_ascii):
             self._settle(piece)
         try:
-            text = self._as_utf8(piece, last)
+            text = piece if is_ascii and self.encoding in ("utf-8", WINDOWS) else self._as_utf8(piece, last)
         except UnicodeError as error:
             found = detect_encoding(piece).encoding if self._declared else self.encoding
             offset = self._offset + getattr(error, "start", 0)
@@ -138,7 +139,7 @@ class Decoder:
 
     def _as_utf8(self, piece: bytes, last: bool) -> bytes:
         if self.encoding == "utf-8":
-            return piece if piece.isascii() or self._is_utf8(piece) else piece.decode().encode()
+            return piece if self._is_utf8(piece) else piece.decode().encode()  # Python's error names the byte.
         # A single-byte encoding decodes anything, so UTF-8 in such a text would pass unnoticed, as "JoÃ£o".
         guessed = not (self._declared or self._legacy or self.encoding in _UNICODE)
         if guessed and (accent := _UTF8_ACCENT.search(piece)):
