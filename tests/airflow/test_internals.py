@@ -59,7 +59,7 @@ def test_only_the_master_package_imports_airflows_internals():
 
 def patched(tmp_path, version):
     """What the master says as it starts, how many versions its tasks' API serves, and its DAG processor."""
-    env = {**os.environ, "AIRFLOW_HOME": str(tmp_path), "AIRFLOW__LOGGING__LOGGING_LEVEL": "WARNING"}
+    env = {**os.environ, "AIRFLOW_HOME": str(tmp_path), "AIRFLOW__LOGGING__LOGGING_LEVEL": "ERROR"}
     command = [sys.executable, "-c", PATCH, version, *NAMED_BY_WORKSPACES]
     done = subprocess.run(command, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
