@@ -3,6 +3,7 @@
 It holds the example pipelines after their runs, and in `rows.json` what each table showed then.
 """
 
+import gzip
 import json
 import subprocess
 from pathlib import Path
@@ -43,3 +44,22 @@ def test_its_pipelines_go_on_from_their_state_and_its_versions_come_back(stored)
     assert stored.rows("SELECT sum(orders) FROM gold.revenue") == [(60,)]
     stored.cli("restore", "silver.orders", "--version", 0, check=True)
     assert stored.rows("SELECT count(*) FROM silver.orders") == [(59,)]
+
+
+def test_the_first_write_raises_the_format_and_reading_does_not(stored):
+    marker = stored.root / "lake" / "_pilake.json"
+    stored.rows("FROM gold.revenue")
+    assert json.loads(marker.read_text()) == {"format": 1}
+    stored.run("shop")
+    assert json.loads(marker.read_text()) == {"format": 2}
+
+
+def test_fields_that_a_later_release_adds_to_a_state_are_passed_over_and_kept(stored):
+    for path in stored.root.glob("lake/*/*/_pilake/*.json.gz"):
+        state = json.loads(gzip.decompress(path.read_bytes()))
+        privacy = {**state["privacy"], "later": 1} if state["privacy"] else {}
+        path.write_bytes(gzip.compress(json.dumps({**state, "privacy": privacy, "later": [1]}).encode()))
+    before = stored.lake.stored("gold.doses_by_city").version
+    stored.run("vaccines")
+    after = stored.lake.stored("gold.doses_by_city")
+    assert (after.version > before, after.state.unknown) == (True, {"later": [1]})

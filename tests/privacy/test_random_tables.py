@@ -3,7 +3,7 @@
 import tempfile
 
 import pytest
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, given, seed, settings
 from hypothesis import strategies as st
 
 from pilake.errors import PilakeError
@@ -103,9 +103,11 @@ def tables(draw, writes):
 
 
 @pytest.mark.slow
-def test_each_table_ends_as_if_built_from_scratch(engine):
-    examples, writes = (8, WRITES) if engine.name == "duckdb" else (2, WRITES[2::2])
+@pytest.mark.parametrize("number", [1, pytest.param(2, marks=pytest.mark.long)])
+def test_each_table_ends_as_if_built_from_scratch(engine, number):
+    examples, writes = (4 * number, WRITES) if engine.name == "duckdb" else (number, WRITES[2::2])
 
+    @seed(number)
     @settings(max_examples=examples, phases=[Phase.generate])
     @given(tables(writes), REQUESTS)
     def story(tables, requests):

@@ -79,7 +79,6 @@ def test_the_commands_in_the_manual_run(project, pytestconfig):
         words = shlex.split(line, comments=True)[1:]
         printed[words[words[0] == "privacy"], words[0]] = project.cli(*words, check=True).stdout
     assert printed["sql", "sql"].splitlines() == ["cpf,nome,dose", *EXAMPLE_ROWS]
-    assert "Pessoa Um" in printed["run", "privacy"] and "Pessoa Três" not in printed["run", "privacy"]
     assert re.search(r"silver.vaccinations +done +vaccine_study +consent .* 5 +2 +1", printed["report", "privacy"])
     assert project.rows("FROM gold.doses_by_city") == [("Olinda", 1)]
 

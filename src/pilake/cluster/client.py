@@ -9,6 +9,7 @@ from urllib.parse import quote
 from pilake.cluster.roster import Worker
 from pilake.errors import ConfigError, TransientError
 from pilake.settings import Settings
+from pilake.stored import from_stored
 
 
 def fetch(
@@ -49,8 +50,7 @@ class MasterClient:
         return self.call("GET", f"/code/{version}")
 
     def workers(self) -> list[Worker]:
-        known = Worker.__dataclass_fields__  # a newer master may say more
-        return [Worker(**{key: row[key] for key in row if key in known}) for row in self.ask("/workers")]
+        return [from_stored(Worker, row) for row in self.ask("/workers")]
 
     def worker(self, name: str) -> Worker | None:
         return next((worker for worker in self.workers() if worker.name == name), None)

@@ -10,6 +10,7 @@ from typing import Any
 import pilake
 from pilake.errors import ConfigError
 from pilake.private_files import write_private
+from pilake.stored import from_stored
 
 SILENCE = 30  # seconds without a heartbeat, after which a worker is off
 
@@ -56,7 +57,7 @@ class Roster:
         self._lock = threading.Lock()
         self._heard: dict[str, float] = {}
         self._saved = path.read_text() if path.exists() else "[]"
-        self._workers = {fields["name"]: Worker(**fields) for fields in json.loads(self._saved)}
+        self._workers = {fields["name"]: from_stored(Worker, fields) for fields in json.loads(self._saved)}
 
     def workers(self) -> list[Worker]:
         with self._lock:

@@ -6,6 +6,7 @@ from pilake.lake.store import open_store
 from pilake.lake.summaries import summary_key
 from pilake.lake.summary import CheckResult, Report
 from pilake.pipeline.steps import Step
+from pilake.stored import from_stored
 from pilake.workspace import Workspace
 
 
@@ -17,5 +18,5 @@ class LastRuns:
         """The report of a step's last run, and its error if it failed."""
         summary = json.loads(self._store.get(summary_key(step.outputs[0])) or b"{}")
         figures = summary.get("run", {"table": step.table})
-        checks = [CheckResult(**check) for check in figures.get("checks", [])]
-        return Report(**{**figures, "checks": checks}), summary.get("error")
+        checks = [from_stored(CheckResult, check) for check in figures.get("checks", [])]
+        return from_stored(Report, {**figures, "checks": checks}), summary.get("error")

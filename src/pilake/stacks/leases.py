@@ -17,6 +17,7 @@ from filelock import FileLock, Timeout
 
 from pilake.private_files import write_private
 from pilake.stacks.ledger import Lease, Ledger, Ticket
+from pilake.stored import from_stored
 
 if TYPE_CHECKING:
     from redis import Redis
@@ -147,5 +148,5 @@ class Leases:
                     path.unlink()
                 path.with_suffix(".lock").unlink(missing_ok=True)
             except Timeout:
-                leases += [Lease(**item) for item in json.loads(path.read_text())]
+                leases += [from_stored(Lease, item) for item in json.loads(path.read_text())]
         return leases

@@ -10,6 +10,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Literal
 
 from pilake.errors import TransientError
+from pilake.stored import from_stored
 
 Needs = dict[str, int]  # bytes, by stack
 
@@ -56,7 +57,10 @@ class Ledger:
         """An empty ledger, if a power cut has left the text unreadable: live tasks and containers are found again."""
         try:
             data = json.loads(text or "")
-            leases, queue = [Lease(**item) for item in data["leases"]], [Ticket(**item) for item in data["queue"]]
+            leases, queue = (
+                [from_stored(Lease, item) for item in data["leases"]],
+                [from_stored(Ticket, item) for item in data["queue"]],
+            )
             return cls(leases, queue, data["up"], data["revision"])
         except (ValueError, KeyError, TypeError):
             return cls()

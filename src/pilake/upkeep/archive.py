@@ -21,6 +21,7 @@ from filelock import FileLock
 
 from pilake.errors import ConfigError, PilakeError, TransientError
 from pilake.lake.store import FolderStore
+from pilake.stored import from_stored
 
 FORMAT = 1
 MANIFEST = "pilake-backup.json.gz"
@@ -64,11 +65,11 @@ class Archive:
             raise PilakeError(f"{self.folder / MANIFEST} is damaged.", "Use another backup or folder.") from None
         if fields["format"] > FORMAT:
             raise ConfigError(f"The backup in {self.folder} was made by a newer Pilake.", "Upgrade Pilake.")
-        files = {name: Saved(**saved) for name, saved in fields["files"].items()}
+        files = {name: from_stored(Saved, saved) for name, saved in fields["files"].items()}
         for name, saved in files.items():
             if {"", ".", ".."} & set(name.replace("\\", "/").split("/")) or not re.fullmatch(r"\w{64}", saved.sha256):
                 raise PilakeError(f"{self.folder / MANIFEST} names a file outside the backup.", "Use another backup.")
-        return Manifest(**{**fields, "files": files})
+        return from_stored(Manifest, {**fields, "files": files})
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -132,7 +133,7 @@ class Archive:
             for line in journal:
                 with suppress(ValueError):  # half a line
                     name, saved = json.loads(line)
-                    found[name] = Saved(**saved)
+                    found[name] = from_stored(Saved, saved)
         return found
 
     def publish(self, manifest: Manifest) -> None:

@@ -75,7 +75,7 @@ def revoke(
     workspace = Workspace.find()
     held, names = lgpd.revoke(workspace, _identifier(subject), purpose, attributes, any_number=any_number)
     if held:
-        print(f"Consent is revoked for: {', '.join(held)}. Each table follows at its next run.")
+        print(f"Consent is revoked for: {', '.join(held)}. Each table follows at its next run, or stops and says why.")
     else:
         print("This person had no such consent on record. The revocation is kept, should an older one be imported.")
     _warn_of_unknown(workspace, {name: f"`{name}`" for name in names})
