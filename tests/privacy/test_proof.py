@@ -40,11 +40,11 @@ def test_an_orders_id_is_not_taken_for_the_customers(engine):
 
 def test_an_erasure_reaches_what_a_self_join_put_in_anothers_row(engine):
     shop = Shop(engine)
-    sql = "SELECT a.id, b.nome FROM bronze.customers a LEFT JOIN bronze.customers b ON b.id = a.referrer"
+    sql = "SELECT a.id, a.referrer, b.nome FROM bronze.customers a LEFT JOIN bronze.customers b ON b.id = a.referrer"
     shop.declare(t=shop.table(sql, incremental=True, write="append"))
     shop.run()
     assert erase(shop.project, "2").rebuilt == ["silver.t"]
-    assert shop.rows("*") == [(1, None), (3, "Davi"), (4, "Ana"), (5, None)]
+    assert shop.rows("*") == [(1, 2, None), (3, 4, "Davi"), (4, 1, "Ana"), (5, 2, None)]
     assert traces(shop.project, ["Bia"]) == set()
 
 
@@ -163,8 +163,8 @@ def test_a_row_that_is_about_two_people_is_not_exported(clinic):
     consent(clinic.project, ANA, BIA)
     clinic.load((1, ANA, "Ana", None), (2, BIA, "Bia", ANA))
     held = Shop.export(clinic, ANA)
-    assert ("Bia" in str(held), BIA in str(held), len(held["tables"]["silver.t"])) == (False, False, 1)
-    assert held["mentions_in_rows_of_others"] == {"bronze.people": {"city": 1}, "silver.t": {"city": 1}}
+    assert ("Bia" in str(held), BIA in str(held), len(held["tables"]["bronze.people"])) == (False, False, 1)
+    assert held["mentions_in_rows_of_others"] == {"bronze.people": {"city": 1}, "silver.t": {"cpf": 1, "city": 1}}
 
 
 @pytest.mark.parametrize("order", ["later", "same load", "same load, first"])

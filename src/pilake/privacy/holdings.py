@@ -58,15 +58,16 @@ class Holdings:
         terms = Terms(self._registry, self._plan, table)
         return terms.purpose if terms.datasets and terms.is_duty else None
 
-    def place(self, table: Snapshot, main: Snapshot | None) -> Place:
+    def place(self, table: Snapshot, main: Snapshot | None, *, removing: bool = False) -> Place:
         main = main or table
         dataset = next((dataset for dataset in self.datasets if table.name in dataset.step.outputs), None)
         if dataset is None:
             ownership = Prover(self._lake, self._plan).of_table(table, main)
             # Without a pipeline nothing can rebuild a table, so there the rows that mention a person have to go.
-            return Place(
-                self.finder, ownership.subjects, by_subject_only=ownership.personal and main.name in self._plan.owners
-            )
+            repaired = ownership.personal and main.name in self._plan.owners
+            # After an outer join, a row that still names the person is one that the table rightly keeps.
+            subjects = [] if removing and repaired and not ownership.exact else ownership.subjects
+            return Place(self.finder, subjects, by_subject_only=repaired, several=len(ownership.people) > 1)
         place, link = Place(self.finder, dataset.subjects(table.schema), loose=True), dataset.step.spec.link()
         if main.name != table.name and link in table.schema.names:
             own = [rows[link].filter(traces.own) for rows, traces in self.traces(main, self.place(main, main))]
@@ -83,7 +84,7 @@ class Holdings:
         stored = writer.snapshot(table)
         if stored is None:
             return 0
-        place = self.place(stored, writer.base)
+        place = self.place(stored, writer.base, removing=True)
         return rewrite(
             self._session,
             writer,

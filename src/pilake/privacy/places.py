@@ -16,6 +16,7 @@ class Place:
     subjects: list[str]
     loose: bool = False  # Short identifiers are looked for in raw text too.
     by_subject_only: bool = False  # A row that merely mentions one of the people is never taken for theirs.
+    several: bool = False  # Each row draws on several people, so a NULL subject may be somebody else, withheld.
     link: str | None = None  # The column that ties a side table's row to the main table's, which names the people.
     linked: pa.Array | None = None  # The values of that column in the people's own rows.
 
@@ -30,7 +31,7 @@ class Place:
         for name in self.subjects:
             named = self.finder.are(rows[name])
             theirs |= named
-            shared |= ~named & rows[name].is_valid().to_numpy(False)
+            shared |= ~named & (rows[name].is_valid().to_numpy(False) | self.several)
         return theirs & ~shared
 
     def naming(self, rows: pa.RecordBatch, traces: Traces) -> dict[str, np.ndarray]:
