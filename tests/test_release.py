@@ -121,6 +121,14 @@ def test_the_pipelines_go_on_from_their_progress_and_upkeep_loses_nothing(upgrad
     assert set(upgraded.rows(versions)) > before
 
 
+def test_after_the_first_write_the_release_refuses_the_lake(upgraded):
+    upgraded.write("examples/shop/orders/new.csv", NEW_ORDER)
+    upgraded.run("shop")
+    for command in (("run", "shop"), ("sql", "FROM gold.revenue")):
+        refused = release(upgraded, *command, check=False)
+        assert refused.returncode and "Upgrade Pilake" in refused.stdout + refused.stderr
+
+
 def test_consents_and_erasures_still_hold(upgraded):
     doses = "SELECT nome, dose FROM silver.vaccinations ORDER BY ALL"
     people = f"{ERASED};Dois;Olinda;2\n{CONSENTING};Um;Recife;3\n{REVOKED};Três;Recife;2\n"

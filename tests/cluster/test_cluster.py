@@ -156,6 +156,7 @@ def test_a_part_of_airflow_that_dies_is_started_again(cluster):
     assert cluster.container("airflow")["State"]["StartedAt"] == container["State"]["StartedAt"]
 
 
+@pytest.mark.long
 def test_in_a_browser_a_run_succeeds_and_its_log_outlives_the_worker(cluster, tmp_path):
     shots = Path(os.environ.get("PILAKE_SCREENSHOTS", tmp_path))
     pipeline = "worker: pc2\nbronze:\n  clicked: {source: file, path: examples/shop/stores.csv}\n"

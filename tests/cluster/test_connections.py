@@ -86,6 +86,7 @@ def test_a_mysql_connection_made_in_the_form_loads_a_table(cluster, page, tmp_pa
     assert server.password not in cluster.airflow.log("from_mysql", run, "bronze.erp_sellers")
 
 
+@pytest.mark.long
 def test_every_other_documented_type_can_be_made_with_no_heavy_provider_on_the_master(cluster, page):
     for name, (conn_type, label) in TYPES.items():
         add_connection(page, f"made_{conn_type}", name, {label: "example.org"})

@@ -21,7 +21,7 @@ from tests.support.airflow import AirflowApi
 from tests.support.project import Project
 from tests.support.tools import free_port, running, wait_for
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.long
 MARKUP = "<img src=x onerror=top.hacked=1>"
 
 

@@ -29,7 +29,7 @@ REAL = os.environ.get("PILAKE_TEST_PORTAINER_URL")
 PASSWORD = os.environ.get("PILAKE_TEST_PORTAINER_PASSWORD", "a password for tests")
 
 
-@pytest.fixture(scope="module", params=["real"] if REAL else ["2.23", "2.45"])
+@pytest.fixture(scope="module", params=["real"] if REAL else [pytest.param("2.23", marks=pytest.mark.long), "2.45"])
 def api(request, tmp_path_factory):
     def set_up(url, token):
         client = PortainerApi(url)
