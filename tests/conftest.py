@@ -28,8 +28,9 @@ SERVERS = {"minio", "postgres", "redis", "mongodb", "mariadb"}
 GROUPS = ["cluster", "spark"]
 
 
-@pytest.hookimpl(tryfirst=True)
+@pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(config, items):
+    """Add the marks before `-m` selects by them, and put what it leaves in order."""
     for item in items:
         if SERVERS & set(item.fixturenames):
             item.add_marker(pytest.mark.server)
@@ -37,18 +38,18 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.cluster)
         if "warm_spark" in item.fixturenames:
             item.add_marker(pytest.mark.spark)
+        item.add_marker(pytest.mark.xdist_group(_group(item)))
+    yield
     if hasattr(config, "workerinput"):
-        _share_out(items)
+        groups = defaultdict(list)
+        for item in items:
+            groups[_group(item)].append(item)
+        items[:] = [item for group in sorted(groups.values(), key=_turn) for item in group]
 
 
-def _share_out(items):
-    """Put each test in its group, or else in its module's. A process that comes free takes the next group."""
-    groups = defaultdict(list)
-    for item in items:
-        name = next(filter(item.get_closest_marker, GROUPS), item.module.__name__)
-        item.add_marker(pytest.mark.xdist_group(name))
-        groups[name].append(item)
-    items[:] = [item for group in sorted(groups.values(), key=_turn) for item in group]
+def _group(item):
+    """One process runs all the tests of a group, and a process that comes free takes the next group."""
+    return next(filter(item.get_closest_marker, GROUPS), item.module.__name__)
 
 
 def _turn(group):

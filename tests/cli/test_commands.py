@@ -12,6 +12,8 @@ import pytest
 from pilake.cli import main
 from tests.support.tools import wait_for
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def pilake(project, monkeypatch, capsys):

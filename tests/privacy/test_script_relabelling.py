@@ -15,6 +15,8 @@ from tests.privacy.people import ANA, BIA, CAIO, DUDA, consent, cpf_of, register
 from tests.privacy.script_runner import outputs, script_runner
 from tests.support.project import Project
 
+pytestmark = pytest.mark.slow
+
 EVA = cpf_of(271828182)
 # Every value says which column and which person it belongs to, such as `nome_bia`.
 PEOPLE = {"ana": ANA, "bia": BIA, "caio": CAIO, "duda": DUDA, "eva": EVA}

@@ -18,6 +18,8 @@ from tests.privacy.script_runner import outputs, script_runner
 from tests.privacy.scripts import HEAD, HELPER, READ, STOPPED, UNGUARDABLE, UNPROVEN, VARIANTS
 from tests.support.project import Project
 
+pytestmark = pytest.mark.slow
+
 PEOPLE = range(300)
 # Neighbours differ only in the digits that a mask hides, which is how matching on masks leaks.
 CPFS = [cpf_of((number % 6 * 137 + 5) * 10**6 + 100_000 + number // 6) for number in PEOPLE]
