@@ -7,9 +7,9 @@ from decimal import Decimal
 import pytest
 
 from pilake.errors import ConfigError, TransientError
+from pilake.lake.report import Report
 from pilake.lake.store import BucketStore, open_store
-from pilake.lake.summary import Report
-from pilake.pipeline.plan import load_plan
+from pilake.pipeline.loading import load_plan
 from pilake.sources.airbyte import jobs, read
 from pilake.sources.base import SourceContext
 from tests.airbyte.conftest import SCRIPTED, Things

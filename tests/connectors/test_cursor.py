@@ -9,7 +9,7 @@ import pyarrow as pa
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pilake.lake.summary import Report
+from pilake.lake.report import Report
 from pilake.pipeline.sources.sql import SqlSource
 from pilake.sources.base import Checkpoint, Rows, SourceContext
 from pilake.sources.cursor import Cursor

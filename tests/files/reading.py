@@ -10,7 +10,7 @@ from pathlib import Path
 import openpyxl
 import pyarrow as pa
 
-from pilake.lake.summary import Report
+from pilake.lake.report import Report
 from pilake.pipeline.sources.file import ReadSettings
 from pilake.sources.base import Reject, Rows
 from pilake.sources.file import read_file

@@ -14,8 +14,8 @@ import yaml
 
 from pilake.errors import ConfigError, DataError, TransientError
 from pilake.lake.layout import UPLOADS
+from pilake.lake.report import Report
 from pilake.lake.store import open_store
-from pilake.lake.summary import Report
 from pilake.project.adding import add_pipeline
 from pilake.sources.download import public_url
 from pilake.sources.locate import Located, locate

@@ -5,7 +5,7 @@ import json
 from datetime import UTC, datetime
 from decimal import Decimal
 
-from pilake.lake.names import plain_name
+from pilake.pipeline.names import plain_name
 from tests.files.reading import read
 from tests.support.tools import sample
 

@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 from pilake.errors import ConfigError, TransientError
+from pilake.lake.report import Report
 from pilake.lake.store import open_store
-from pilake.lake.summary import Report
 from pilake.lake.writing import TableWriter
 from pilake.pipeline.sources.nfe import NfeSource
 from pilake.sources.base import SourceContext

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from pilake.cli.template import SCHEMA_FILE, schema_text
 from pilake.errors import ConfigError
-from pilake.pipeline.plan import load_plan
+from pilake.pipeline.loading import load_plan
 from pilake.pipeline.references import references
 from tests.support.project import Project
 from tests.support.tools import ROOT

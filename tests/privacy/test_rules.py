@@ -2,7 +2,7 @@
 
 import pytest
 
-from pilake.pipeline.plan import load_plan
+from pilake.pipeline.loading import load_plan
 from pilake.pipeline.purposes import is_served, purpose_of
 from pilake.privacy.undeclared import warn_of_cpfs
 from tests.privacy.people import ANA, BIA, PERSONAL, dotted

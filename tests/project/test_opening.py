@@ -7,7 +7,7 @@ import pytest
 
 import pilake
 from pilake.cli.template import write_workspace
-from pilake.pipeline.plan import load_plan
+from pilake.pipeline.loading import load_plan
 from tests.test_docs import blocks
 
 DATA_LIBRARIES = {"pyarrow", "arro3", "duckdb", "deltalake", "pyspark", "pandas", "polars", "numpy", "airflow"}

@@ -10,7 +10,7 @@ from minio.error import MinioAdminException
 
 from pilake.errors import ConfigError, PilakeError
 from pilake.lake.readers import READER, limit_reader_key
-from pilake.pipeline.plan import load_plan
+from pilake.pipeline.loading import load_plan
 from pilake.pipeline.served import served
 from pilake.runner.step import run_step
 from pilake.serving.access import RECORDS, provide_keys

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from pilake.pipeline.plan import load_plan
+from pilake.pipeline.loading import load_plan
 from pilake.serving.mailing import send_report
 from tests.support.tools import ROOT
 

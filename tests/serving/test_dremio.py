@@ -10,7 +10,7 @@ import os
 import pytest
 
 from pilake.errors import ConfigError, PilakeError, TransientError
-from pilake.pipeline.plan import load_plan
+from pilake.pipeline.loading import load_plan
 from pilake.pipeline.serving import TIERS
 from pilake.serving import dremio_api
 from pilake.serving.dremio_api import Dremio

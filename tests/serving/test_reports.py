@@ -4,7 +4,7 @@ import io
 import pytest
 
 from pilake.errors import ConfigError, DataError, TransientError
-from pilake.pipeline.plan import load_plan
+from pilake.pipeline.loading import load_plan
 from pilake.serving.mailing import send_report
 from tests.support.tools import free_port
 

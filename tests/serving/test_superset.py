@@ -29,7 +29,7 @@ pytestmark = [pytest.mark.docker, pytest.mark.long]
 WAIT = 180_000
 DEPLOY = """
 from pilake.lake.readers import limit_reader_key
-from pilake.pipeline.plan import load_plan
+from pilake.pipeline.loading import load_plan
 from pilake.workspace import Workspace
 
 limit_reader_key(Workspace.find().dotenv, load_plan(Workspace.find()), *input().split())

@@ -5,7 +5,7 @@ import openpyxl
 import pytest
 
 from pilake.errors import ConfigError
-from pilake.pipeline.plan import load_plan
+from pilake.pipeline.loading import load_plan
 from pilake.pipeline.served import served
 from tests.serving.helpers import add_order, edit
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from pilake.errors import ConfigError
-from pilake.pipeline.plan import load_plan
+from pilake.pipeline.loading import load_plan
 from pilake.privacy.policy import ConsentPolicy
 from pilake.runner.context import Run
 from pilake.runner.stacks import with_stacks

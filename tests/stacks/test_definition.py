@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pilake.errors import ConfigError
-from pilake.pipeline.plan import load_plan
+from pilake.pipeline.loading import load_plan
 from pilake.stacks.definition import load_stack, stack_names
 from pilake.stacks.variables import interpolate, names_in
 from tests.stacks.helpers import service, write_stack

@@ -5,8 +5,8 @@ from datetime import timedelta
 import pytest
 
 from pilake.errors import TransientError
-from pilake.lake.summary import Report
-from pilake.pipeline.plan import load_plan
+from pilake.lake.report import Report
+from pilake.pipeline.loading import load_plan
 from pilake.privacy.policy import ConsentPolicy
 from pilake.runner.context import Run
 from pilake.runner.step import run_step

@@ -13,7 +13,8 @@ from pilake.airflow.serving import add_publish_task, report_dags
 from pilake.airflow.stacks import add_stack_tasks
 from pilake.airflow.workspaces import workspace_at
 from pilake.errors import ConfigError
-from pilake.pipeline.plan import Plan, load_plan
+from pilake.pipeline.loading import load_plan
+from pilake.pipeline.plan import Plan
 from pilake.stacks.needs import stacks_of
 from pilake.workspace import Workspace
 

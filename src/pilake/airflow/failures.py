@@ -6,7 +6,7 @@ from email.message import EmailMessage
 from airflow.sdk import Context
 
 from pilake.errors import PilakeError
-from pilake.lake.summary import log
+from pilake.lake.report import log
 from pilake.pipeline.model import Notify
 from pilake.workspace import Workspace
 

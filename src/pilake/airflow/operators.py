@@ -9,7 +9,8 @@ from airflow.sdk import Asset, Context
 from pilake.airflow.errors import StoppableOperator, run_name
 from pilake.airflow.version_check import require_masters_version
 from pilake.airflow.workspaces import workspace_at
-from pilake.pipeline.plan import Plan, load_plan
+from pilake.pipeline.loading import load_plan
+from pilake.pipeline.plan import Plan
 from pilake.pipeline.steps import stored_name
 
 _COLOURS = {"bronze": "#e6c3a1", "silver": "#dde1e6", "gold": "#f5dd8c"}

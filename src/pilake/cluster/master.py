@@ -17,7 +17,7 @@ from pilake.cluster.gateway import IMAGE_FILE, PARSED_FILE, SETTINGS_FILE
 from pilake.cluster.settings import MasterSettings, update_dotenv
 from pilake.errors import ConfigError, PilakeError, TransientError
 from pilake.lake.readers import limit_reader_key
-from pilake.pipeline.plan import load_plan
+from pilake.pipeline.loading import load_plan
 from pilake.private_files import write_private
 from pilake.settings import Settings
 from pilake.workspace import Workspace

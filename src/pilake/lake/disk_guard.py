@@ -9,8 +9,8 @@ from typing import IO
 
 from pilake.errors import TransientError
 from pilake.lake.layout import BLOBS
+from pilake.lake.report import Report
 from pilake.lake.store import BucketStore, FolderStore, Store
-from pilake.lake.summary import Report
 from pilake.units import format_size
 from pilake.workspace import Workspace
 

@@ -17,8 +17,8 @@ import psutil
 
 from pilake.errors import ConflictError, PilakeError, TransientError
 from pilake.lake.layout import LOCKS
+from pilake.lake.report import log
 from pilake.lake.store import BucketStore, FolderStore, Store
-from pilake.lake.summary import log
 from pilake.settings import environment
 
 LEASE_SECONDS = environment.lock_seconds

@@ -6,7 +6,8 @@ from pilake.errors import ConfigError
 from pilake.lake.selection import select
 from pilake.lake.session import Session
 from pilake.lake.views import define_views, require_view
-from pilake.pipeline.plan import Plan, load_plan
+from pilake.pipeline.loading import load_plan
+from pilake.pipeline.plan import Plan
 from pilake.pipeline.references import BadSqlError, references
 from pilake.pipeline.served import Served, served
 from pilake.pipeline.serving import TIERS

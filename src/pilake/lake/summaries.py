@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from pilake.lake.layout import SUMMARIES
+from pilake.lake.report import Report
 from pilake.lake.store import Store
-from pilake.lake.summary import Report
 
 if TYPE_CHECKING:
     from pilake.lake.snapshot import Snapshot

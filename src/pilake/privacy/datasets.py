@@ -9,12 +9,13 @@ import pyarrow as pa
 from pilake.errors import ConfigError
 from pilake.lake.catalog import Lake
 from pilake.lake.headers import headers_of
-from pilake.lake.names import original_name, plain_name
+from pilake.lake.names import original_name
 from pilake.lake.quoting import listed
 from pilake.lake.selection import select
 from pilake.lake.session import Session
 from pilake.lake.snapshot import Snapshot
 from pilake.pipeline.base import Personal
+from pilake.pipeline.names import plain_name
 from pilake.pipeline.plan import Plan
 from pilake.pipeline.problems import suggestion
 from pilake.pipeline.steps import SourceStep

@@ -17,13 +17,14 @@ from pilake.errors import ConfigError, PilakeError
 from pilake.lake.catalog import Lake
 from pilake.lake.layout import WORK, table_folder
 from pilake.lake.pruning import prune
+from pilake.lake.report import Report
 from pilake.lake.scratch import scratch_folder
 from pilake.lake.session import Session
 from pilake.lake.snapshot import Snapshot
 from pilake.lake.summaries import summary_key, table_facts, update_summary
-from pilake.lake.summary import Report
 from pilake.lake.writing import TableWriter, writing
-from pilake.pipeline.plan import Plan, load_plan
+from pilake.pipeline.loading import load_plan
+from pilake.pipeline.plan import Plan
 from pilake.pipeline.purposes import datasets_of
 from pilake.pipeline.steps import DerivedStep, SourceStep
 from pilake.privacy.gated_build import GatedBuild

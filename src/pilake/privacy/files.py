@@ -20,7 +20,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pilake.lake.names import plain_name
+from pilake.pipeline.names import plain_name
 from pilake.privacy.search import Finder
 from pilake.sources.lines import DELIMITERS
 from pilake.sources.packing import DAMAGE, ZIP, compression_of, zip_members

@@ -6,10 +6,10 @@ from functools import partial
 
 from pilake.errors import ConfigError, PilakeError
 from pilake.lake.commits import Change
+from pilake.lake.report import Report
 from pilake.lake.selection import Selection
 from pilake.lake.session import Session
 from pilake.lake.state import State
-from pilake.lake.summary import Report
 from pilake.lake.writing import TableWriter
 from pilake.pipeline.ownership import UNPROVED, Ownership, subject_not_kept
 from pilake.pipeline.purposes import datasets_of, personal_of

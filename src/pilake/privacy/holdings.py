@@ -11,10 +11,10 @@ import pyarrow.parquet as pq
 
 from pilake.lake.commits import Change
 from pilake.lake.layout import BLOBS, SUMMARIES, UPLOADS, table_folder
-from pilake.lake.names import plain_name
 from pilake.lake.session import Session
 from pilake.lake.snapshot import Snapshot
 from pilake.lake.writing import TableWriter, writing
+from pilake.pipeline.names import plain_name
 from pilake.pipeline.plan import Plan
 from pilake.pipeline.reach import may_overlap
 from pilake.privacy.datasets import Dataset, declared_datasets

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pilake.lake.catalog import Lake
-from pilake.lake.names import plain_name
 from pilake.lake.types import TIMESTAMP
+from pilake.pipeline.names import plain_name
 from pilake.pipeline.purposes import purpose_name
 from pilake.privacy.consents import EVERY, SCHEMA
 from pilake.privacy.identifiers import LONG_NUMBER, NUMBER, identify

@@ -10,7 +10,7 @@ from pilake.errors import PilakeError
 from pilake.pipeline.purposes import datasets_of
 
 if TYPE_CHECKING:
-    from pilake.lake.summary import Report
+    from pilake.lake.report import Report
     from pilake.lake.writing import TableWriter
     from pilake.pipeline.steps import DerivedStep, SourceStep
     from pilake.runner.context import Run

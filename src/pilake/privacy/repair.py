@@ -11,9 +11,9 @@ import numpy as np
 
 from pilake.errors import ConfigError, DataError
 from pilake.lake.quoting import identifier
+from pilake.lake.report import Report
 from pilake.lake.session import Session
 from pilake.lake.snapshot import Snapshot
-from pilake.lake.summary import Report
 from pilake.lake.writing import TableWriter
 from pilake.pipeline.names import plain_name, stored_column
 from pilake.pipeline.ownership import Ownership

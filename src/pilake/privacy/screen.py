@@ -12,8 +12,8 @@ from typing import IO
 import numpy as np
 import pyarrow as pa
 
-from pilake.lake.names import plain_name
-from pilake.lake.summary import Report
+from pilake.lake.report import Report
+from pilake.pipeline.names import plain_name
 from pilake.pipeline.steps import SourceStep
 from pilake.privacy.files import Cleaner
 from pilake.privacy.places import Place

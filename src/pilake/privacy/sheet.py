@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from pilake.errors import DataError
-from pilake.lake.names import plain_name
+from pilake.pipeline.names import plain_name
 
 COLUMNS = {
     "purposes": ("dataset", "purpose", "basis"),

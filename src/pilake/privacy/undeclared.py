@@ -51,7 +51,7 @@ def _complain(step: SourceStep, found: list[str]) -> None:
     declared = [*personal.subject, *personal.columns] if personal else []
     if not set(map(str.lower, found)) - set(map(str.lower, declared)):
         return
-    from pilake.lake.names import plain_name
+    from pilake.pipeline.names import plain_name
 
     for name in sorted(set(map(plain_name, found)) - set(map(plain_name, declared))):
         advice = "Add it to `personal.columns`." if personal else f"Declare `personal: {{subject: {name}}}`."

@@ -4,7 +4,7 @@ The other modules hold what the commands and Airflow's operators need besides. T
 front ends import each only when its work is asked for.
 """
 
-from pilake.lake.summary import Report
+from pilake.lake.report import Report
 from pilake.project.api import Project
 from pilake.project.result import Result
 

@@ -11,13 +11,14 @@ import yaml
 from pydantic import TypeAdapter, ValidationError
 
 from pilake.errors import ConfigError, DataError
-from pilake.lake.names import column_names, plain_name
+from pilake.lake.names import column_names
+from pilake.lake.report import Report
 from pilake.lake.scratch import scratch_folder
-from pilake.lake.summary import Report
 from pilake.lake.types import describe, storable
 from pilake.pipeline.base import Name
+from pilake.pipeline.loading import load_plan
 from pilake.pipeline.model import SCHEMA_FILE
-from pilake.pipeline.plan import load_plan
+from pilake.pipeline.names import plain_name
 from pilake.pipeline.sources.file import FileSource
 from pilake.sources.base import SourceContext
 from pilake.sources.download import public_url

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pilake.errors import ConfigError
-from pilake.lake.summary import Report
+from pilake.lake.report import Report
 from pilake.project.result import Result
 from pilake.workspace import Workspace
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from pilake.errors import ConfigError
-from pilake.pipeline.plan import load_plan
+from pilake.pipeline.loading import load_plan
 from pilake.privacy.undeclared import warn_of_cpfs
 from pilake.stacks.definition import stack_names
 from pilake.stacks.machine import Machine

@@ -10,8 +10,8 @@ from sqlglot.errors import SqlglotError
 
 from pilake.lake.names import column_names
 from pilake.lake.quoting import identifier
+from pilake.lake.report import Report
 from pilake.lake.session import Session
-from pilake.lake.summary import Report
 
 _FILE = re.compile(r"(?is)([^*?]+\.(?:csv|tsv|txt|xlsx|xlsm))(?:#(.+))?")
 

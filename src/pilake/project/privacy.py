@@ -52,7 +52,7 @@ def import_file(
 def personal_attributes(workspace: Workspace) -> set[str]:
     """The names that a consent can usefully list."""
     from pilake.lake.catalog import Lake
-    from pilake.pipeline.plan import load_plan
+    from pilake.pipeline.loading import load_plan
     from pilake.privacy.datasets import known_attributes
 
     return set(known_attributes(Lake(workspace), load_plan(workspace)))

@@ -14,8 +14,9 @@ from pilake.engines.spark.engine import SparkRunner
 from pilake.engines.spark.submit import Submission
 from pilake.errors import ConfigError, PilakeError
 from pilake.lake.catalog import Lake
-from pilake.lake.summary import Report
-from pilake.pipeline.plan import Plan, load_plan
+from pilake.lake.report import Report
+from pilake.pipeline.loading import load_plan
+from pilake.pipeline.plan import Plan
 from pilake.pipeline.problems import suggestion
 from pilake.pipeline.purposes import datasets_of
 from pilake.pipeline.steps import Step

@@ -124,7 +124,7 @@ def sweep(workspace: Workspace, *, forever: bool = False, while_needed: bool = F
 def provide_images(workspace: Workspace, names: list[str]) -> list[str]:
     """Build or pull the images of these stacks or, given none, all that the pipelines need. Returns the new ones."""
     from pilake.containers import provide_image
-    from pilake.pipeline.plan import load_plan
+    from pilake.pipeline.loading import load_plan
     from pilake.pipeline.sources.scraper import ScraperSource
     from pilake.sources.scraper_container import scraper_image
     from pilake.stacks.machine import Machine

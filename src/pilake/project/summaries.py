@@ -2,9 +2,9 @@
 
 import json
 
+from pilake.lake.report import CheckResult, Report
 from pilake.lake.store import open_store
 from pilake.lake.summaries import summary_key
-from pilake.lake.summary import CheckResult, Report
 from pilake.pipeline.steps import Step
 from pilake.stored import from_stored
 from pilake.workspace import Workspace

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import timedelta
 
 from pilake.errors import ConfigError
-from pilake.pipeline.plan import load_plan
+from pilake.pipeline.loading import load_plan
 from pilake.project.unexpected import explained, has_personal_data
 from pilake.upkeep import maintain as maintenance
 from pilake.upkeep.maintain import SAFE_RETENTION, Upkeep, retention_of

@@ -11,7 +11,7 @@ from pilake.pipeline.plan import Plan
 from pilake.workspace import Workspace
 
 if TYPE_CHECKING:
-    from pilake.lake.summary import Report
+    from pilake.lake.report import Report
     from pilake.lake.writing import TableWriter
     from pilake.pipeline.steps import DerivedStep, SourceStep
     from pilake.sources.base import Event

@@ -7,10 +7,10 @@ from typing import Any
 
 from pilake.engines.base import Computation
 from pilake.lake.commits import Change
+from pilake.lake.report import Report
 from pilake.lake.selection import Selection
 from pilake.lake.session import Session
 from pilake.lake.state import State
-from pilake.lake.summary import Report
 from pilake.lake.writing import TableWriter
 from pilake.pipeline.steps import DerivedStep
 from pilake.runner.context import Run

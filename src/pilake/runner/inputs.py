@@ -5,10 +5,10 @@ from typing import Any
 
 from pilake.errors import PilakeError
 from pilake.lake.catalog import Lake
+from pilake.lake.report import Report
 from pilake.lake.selection import Selection, select, selection_of
 from pilake.lake.snapshot import Snapshot
 from pilake.lake.state import State
-from pilake.lake.summary import Report
 from pilake.pipeline.plan import Plan
 from pilake.pipeline.steps import DerivedStep, stored_name
 

@@ -12,10 +12,11 @@ import pyarrow as pa
 
 from pilake.errors import ConfigError
 from pilake.lake.layout import BLOBS, table_folder
-from pilake.lake.names import original_name, plain_name
+from pilake.lake.names import original_name
+from pilake.lake.report import Report
 from pilake.lake.state import State
-from pilake.lake.summary import Report
 from pilake.lake.writing import TableWriter
+from pilake.pipeline.names import plain_name
 from pilake.pipeline.problems import suggestion
 from pilake.pipeline.steps import SourceStep
 from pilake.runner.context import Run

@@ -9,9 +9,9 @@ from pilake.errors import ConflictError, PilakeError, TransientError
 from pilake.lake.catalog import Lake
 from pilake.lake.disk_guard import DiskGuard
 from pilake.lake.recovery_marker import require_whole
+from pilake.lake.report import Report, log
 from pilake.lake.scratch import scratch_folder
 from pilake.lake.summaries import run_facts, table_facts, update_summary
-from pilake.lake.summary import Report, log
 from pilake.lake.workers import leave_worker_summary
 from pilake.lake.writing import writing
 from pilake.pipeline.steps import DerivedStep, SourceStep, Step, stored_name

@@ -8,7 +8,7 @@ from decimal import Decimal
 from email.message import EmailMessage
 from typing import Any
 
-from pilake.lake.names import plain_name
+from pilake.pipeline.names import plain_name
 from pilake.serving.sections import Section
 from pilake.serving.templating import render
 

@@ -7,8 +7,8 @@ from datetime import datetime
 from typing import Any
 
 from pilake.lake.layout import SUMMARIES
+from pilake.lake.report import CheckResult
 from pilake.lake.store import BucketStore, Store
-from pilake.lake.summary import CheckResult
 from pilake.workspace import Workspace
 
 VIEWS = f"{SUMMARIES}/views/all.json"

@@ -11,7 +11,8 @@ from filelock import FileLock
 
 from pilake.errors import PilakeError
 from pilake.lake.catalog import Lake
-from pilake.pipeline.plan import Plan, load_plan
+from pilake.pipeline.loading import load_plan
+from pilake.pipeline.plan import Plan
 from pilake.pipeline.purposes import is_served
 from pilake.pipeline.served import served
 from pilake.serving import ANALYTICS, DREMIO, PRODUCT_STACKS

@@ -9,7 +9,7 @@ from typing import IO, Any
 import pyarrow as pa
 
 from pilake.lake.names import original_name
-from pilake.lake.summary import Report
+from pilake.lake.report import Report
 from pilake.workspace import Workspace
 
 

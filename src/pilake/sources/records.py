@@ -13,9 +13,9 @@ from typing import Any
 import pyarrow as pa
 
 from pilake.errors import DataError
-from pilake.lake.names import plain_name
 from pilake.lake.types import fit as cast_exactly
 from pilake.lake.types import storable
+from pilake.pipeline.names import plain_name
 from pilake.sources.base import Rows
 from pilake.sources.fitting import choose, fit, made_plain
 from pilake.sources.jsontext import to_json

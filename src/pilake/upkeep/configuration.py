@@ -12,7 +12,7 @@ from dotenv.parser import parse_stream
 from pilake.cluster import code
 from pilake.cluster.files import files_below
 from pilake.cluster.settings import MasterSettings, initialize, is_master
-from pilake.pipeline.plan import load_plan
+from pilake.pipeline.loading import load_plan
 from pilake.private_files import write_private
 from pilake.settings import Settings
 from pilake.workspace import Workspace

@@ -21,7 +21,8 @@ from pilake.lake.summaries import table_facts, update_summary
 from pilake.lake.trimming import trim, unnamed_blobs
 from pilake.lake.writing import TableWriter, writing
 from pilake.pipeline.base import BronzeSpec
-from pilake.pipeline.plan import Plan, load_plan
+from pilake.pipeline.loading import load_plan
+from pilake.pipeline.plan import Plan
 from pilake.pipeline.steps import Step, stored_name
 from pilake.settings import PERIOD
 from pilake.units import format_size

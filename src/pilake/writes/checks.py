@@ -3,7 +3,7 @@
 from pilake.errors import DataError
 from pilake.lake.commits import Change
 from pilake.lake.quoting import identifier, listed, literal, qualified
-from pilake.lake.summary import CheckResult
+from pilake.lake.report import CheckResult
 from pilake.lake.types import widened
 from pilake.pipeline.checks import Check
 from pilake.pipeline.names import stored_column

@@ -9,9 +9,9 @@ import pyarrow as pa
 from pilake.errors import ConfigError, DataError
 from pilake.lake.commits import Change
 from pilake.lake.quoting import identifier, listed, sql_type
+from pilake.lake.report import Report
 from pilake.lake.session import Session
 from pilake.lake.snapshot import DataFile, Snapshot, has_bounds
-from pilake.lake.summary import Report
 from pilake.lake.types import misfit, related, storable, widened
 from pilake.lake.writing import TableWriter
 from pilake.pipeline.derived import DerivedSpec

@@ -36,7 +36,7 @@ def run(
 @app.command()
 def rebuild(table: str, yes: Annotated[bool, typer.Option("--yes", help="Do it.")] = False) -> None:
     """Build a table again from nothing, with its present settings."""
-    from pilake.pipeline.plan import load_plan
+    from pilake.pipeline.loading import load_plan
     from pilake.project.running import run_pipeline, stored_rows
 
     workspace = Workspace.find()
@@ -69,7 +69,7 @@ def _finish(outcome: "Outcome") -> NoReturn:
 
 def _run_in_airflow(workspace: Workspace, name: str, allow_deletes: bool) -> None:
     from pilake.cli.embedded import EmbeddedAirflow
-    from pilake.pipeline.plan import load_plan
+    from pilake.pipeline.loading import load_plan
     from pilake.project.summaries import LastRuns
 
     steps = load_plan(workspace).ordered(name)

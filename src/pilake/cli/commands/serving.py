@@ -16,7 +16,7 @@ def publish(
     policy: Annotated[bool, typer.Option("--policy", help="Only print the S3 policy of a read-only key.")] = False,
 ) -> None:
     """Bring Superset and Dremio up to date, if they are up."""
-    from pilake.pipeline.plan import load_plan
+    from pilake.pipeline.loading import load_plan
     from pilake.project import serving
 
     workspace = Workspace.find()
@@ -35,7 +35,7 @@ def publish(
 @app.command()
 def report(name: Annotated[str, typer.Argument(help="One of the `reports` in a pipeline file.")]) -> None:
     """Mail a report now."""
-    from pilake.pipeline.plan import load_plan
+    from pilake.pipeline.loading import load_plan
     from pilake.project.serving import mail_report
 
     workspace = Workspace.find()

@@ -14,8 +14,8 @@ import psutil
 
 from pilake.engines.spark.jars import java, spark_home
 from pilake.errors import ConfigError
+from pilake.lake.report import log
 from pilake.lake.store import Store
-from pilake.lake.summary import log
 from pilake.pipeline.derived import SparkSettings
 
 DRIVER = Path(__file__).with_name("driver.py")

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from pilake.lake.names import plain_name
+from pilake.pipeline.names import plain_name
 from pilake.privacy.script.recognition import stored_columns
 
 

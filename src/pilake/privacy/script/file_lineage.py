@@ -8,8 +8,8 @@ from typing import Any
 import pandas as pd
 
 from pilake.privacy.script.call_arguments import target_in
-from pilake.privacy.script.lineage import Lineage, index_levels, own_lineage, plain_names, unknown_lineage
 from pilake.privacy.script.recognition import stored_columns
+from pilake.privacy.script.requirements import Lineage, index_levels, own_lineage, plain_names, unknown_lineage
 
 _WORKBOOKS = ("read_excel", "parse")
 # These readers take a header from a row of the file, and can stop after a few rows.

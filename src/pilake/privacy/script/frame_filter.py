@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from pilake.privacy.identifiers import looks_like_cpfs
 from pilake.privacy.permits import Permit, Tally
-from pilake.privacy.script.lineage import ColumnPolicy, Lineage, flattened, index_levels, labels_of
+from pilake.privacy.script.requirements import ColumnPolicy, Lineage, flattened, index_levels, labels_of
 
 
 @dataclass

@@ -19,11 +19,11 @@ from pilake.lake.catalog import Lake
 from pilake.privacy.script.data_flow import DataFlow
 from pilake.privacy.script.file_audit import FileAudit
 from pilake.privacy.script.frame_filter import holds_cpfs
-from pilake.privacy.script.lineage import Lineage, labels_of, own_lineage, unknown_lineage
 from pilake.privacy.script.outputs import Outputs
 from pilake.privacy.script.pandas_hooks import PandasHooks
 from pilake.privacy.script.recognition import names_people
 from pilake.privacy.script.record_lineage import lines_with_own_keys
+from pilake.privacy.script.requirements import Lineage, labels_of, own_lineage, unknown_lineage
 from pilake.privacy.script.screening import Source, screen
 from pilake.privacy.script.script_gate import ScriptGate
 from pilake.privacy.script.trust import trusting

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from pilake.lake.names import plain_name
+from pilake.pipeline.names import plain_name
 from pilake.privacy.script.call_arguments import appends_to, by_keyword, path_in, query_in
 from pilake.privacy.script.deferred_options import DeferredOptions
 from pilake.privacy.script.file_lineage import FileLineage

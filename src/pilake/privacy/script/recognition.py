@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pilake.lake.names import plain_name
+from pilake.pipeline.names import plain_name
 from pilake.privacy.peek import HEAD_BYTES, columns_of, head_of, is_cpf, mostly_cpfs
 
 _TEMPLATE_CELLS = 200

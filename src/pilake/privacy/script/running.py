@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import yaml
 
 from pilake.errors import ConfigError, PilakeError
-from pilake.lake.names import plain_name
+from pilake.pipeline.names import plain_name
 from pilake.privacy.script.instrument import GUARD, Script, standalone_source
 from pilake.workspace import Workspace
 

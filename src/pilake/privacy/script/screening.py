@@ -8,8 +8,8 @@ import pandas as pd
 
 from pilake.privacy.script.deferred_options import DeferredOptions
 from pilake.privacy.script.frame_filter import holds_cpfs
-from pilake.privacy.script.lineage import Lineage, labels_of
 from pilake.privacy.script.recognition import is_dataset, names_people
+from pilake.privacy.script.requirements import Lineage, labels_of
 from pilake.privacy.script.script_gate import ScriptGate
 from pilake.privacy.script.trust import trusted, trusting
 

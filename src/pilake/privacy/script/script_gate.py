@@ -14,7 +14,7 @@ from pilake.privacy.permits import Tally, authorise
 from pilake.privacy.records import Record
 from pilake.privacy.registry import Registry
 from pilake.privacy.script.frame_filter import Filtered, filter_frame
-from pilake.privacy.script.lineage import ColumnPolicy, Lineage, labels_of
+from pilake.privacy.script.requirements import ColumnPolicy, Lineage, labels_of
 from pilake.privacy.script.trust import trusted
 from pilake.privacy.script.workers import WorkerReports
 

@@ -16,7 +16,7 @@ from sqlglot.lineage import Node, lineage
 from sqlglot.optimizer.qualify import qualify
 from sqlglot.optimizer.scope import build_scope, traverse_scope
 
-from pilake.privacy.script.lineage import (
+from pilake.privacy.script.requirements import (
     Lineage,
     Origins,
     index_levels,

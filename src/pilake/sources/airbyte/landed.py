@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pilake.errors import DataError
+from pilake.lake.report import Report
 from pilake.lake.store import BucketStore
-from pilake.lake.summary import Report
 from pilake.sources.base import Reject
 from pilake.sources.jsontext import parse_json
 

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from pilake.errors import ConfigError, DataError
-from pilake.lake.summary import Report
+from pilake.lake.report import Report
 from pilake.pipeline.sources.file import ReadSettings
 from pilake.sources.base import Reject, Rows
 from pilake.sources.file.formats import read_any

@@ -8,8 +8,8 @@ from typing import TypeVar
 
 import pyarrow as pa
 
-from pilake.lake.names import plain_name
 from pilake.lake.types import TIMESTAMP
+from pilake.pipeline.names import plain_name
 from pilake.sources.file.dates import DAY_FIRST, MONTH_FIRST, PIVOT
 from pilake.sources.file.evidence import Evidence, gather, names_a_code, names_a_date, names_money
 from pilake.sources.file.reading import Reading

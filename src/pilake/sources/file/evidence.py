@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pilake.lake.names import plain_name
+from pilake.pipeline.names import plain_name
 from pilake.sources.cells import says_nothing
 from pilake.sources.file.arrays import holds
 from pilake.sources.file.dates import Moment, parse_moment

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import pyarrow as pa
 
-from pilake.lake.names import plain_name
+from pilake.pipeline.names import plain_name
 from pilake.sources.file.head import YEAR, Head, is_label, kind_of
 from pilake.sources.file.reading import NATIVE, Reading
 from pilake.sources.lines import Line

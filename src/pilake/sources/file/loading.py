@@ -12,7 +12,7 @@ from typing import IO, Any, cast
 import pyarrow as pa
 
 from pilake.errors import ConfigError, DataError
-from pilake.lake.summary import Report
+from pilake.lake.report import Report
 from pilake.pipeline.sources.file import FileSource, ReadSettings
 from pilake.sources.base import Blob, Checkpoint, Event, Reject, Replaces, Rows, SourceContext, Unchanged
 from pilake.sources.file.archives import DOCUMENTS

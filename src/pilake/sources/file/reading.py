@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from pilake.errors import DataError
-from pilake.lake.summary import Report
+from pilake.lake.report import Report
 from pilake.pipeline.sources.file import ReadSettings
 from pilake.sources.file import limits
 

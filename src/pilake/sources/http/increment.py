@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from pilake.errors import ConfigError, DataError
-from pilake.lake.names import plain_name
+from pilake.pipeline.names import plain_name
 from pilake.pipeline.sources.http import HttpSource
 from pilake.sources.base import Checkpoint, Rows, SourceContext
 from pilake.sources.cursor import Cursor, reordered

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import urljoin
 
 from pilake.errors import ConfigError, DataError, TransientError
-from pilake.lake.summary import Report
+from pilake.lake.report import Report
 from pilake.pipeline.sources.http import HttpSource, Paging
 from pilake.sources.http.client import Client, Reply, Request, shown, with_params
 from pilake.sources.jsontext import ENVELOPES, as_text, parse_json, to_json

@@ -17,7 +17,7 @@ from pydantic import ValidationError
 
 from pilake.connections import Connection, parse_connection
 from pilake.errors import ConfigError, PilakeError
-from pilake.lake.summary import Report
+from pilake.lake.report import Report
 from pilake.pipeline.sources.nfe import NfeSource
 from pilake.sources.base import Checkpoint, Reject, Rows, SourceContext
 from pilake.sources.jsontext import to_json

@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from pilake.lake.summary import Report
+from pilake.lake.report import Report
 from pilake.pipeline.sources.nfe import NfeSource
 from pilake.sources.base import Checkpoint, Event, Replaces, Rows, SourceContext, Unchanged
 from pilake.sources.nfe.doubts import SeenKeys, with_flag

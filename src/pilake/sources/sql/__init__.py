@@ -9,7 +9,7 @@ from typing import Any
 
 from pilake.connections import Connection
 from pilake.errors import ConfigError
-from pilake.lake.names import plain_name
+from pilake.pipeline.names import plain_name
 from pilake.pipeline.sources.sql import SqlSource
 from pilake.sources.base import Checkpoint, Event, SourceContext
 from pilake.sources.cursor import Cursor

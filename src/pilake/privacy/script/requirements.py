@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from pilake.lake.names import plain_name
+from pilake.pipeline.names import plain_name
 from pilake.privacy.consents import EVERY, attribute_among
 
 # These are the names of the source's columns that one column was made from, or None where that cannot be proved.
