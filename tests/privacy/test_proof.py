@@ -195,3 +195,18 @@ def test_a_column_under_a_new_header_is_withheld_from_partial_consent(any_engine
         declare(not_personal="lote", columns=["cpf", "nome", "Nome completo"])
         assert not clinic.run()["silver.t"].warnings
         assert clinic.rows("dose, nome_completo, lote") == [(1, None, None), (2, "Ana", "x"), (3, None, "y")]
+
+
+@pytest.mark.parametrize("columns", [[], ["nome", "Nome completo", "email"]])
+def test_a_revocation_follows_a_personal_column_to_its_new_header(clinic, columns):
+    project = clinic.project
+    source = {"source": "file", "path": "in/*.csv", "personal": {"subject": "cpf", "columns": columns}}
+    table = clinic.table("SELECT nome_completo, email FROM bronze.people WHERE dose > 1")
+    project.pipeline("clinic", {"bronze": {"people": source}, "silver": {"t": table}})
+    consent(project, ANA, BIA)
+    revoke(project, BIA, "nome")
+    project.write("in/a.csv", f"cpf,nome,dose\n{ANA},Ana,1\n")
+    project.write("in/b.csv", f"cpf,nome,dose,email\n{ANA},Ana,1,\n")
+    project.write("in/c.csv", f"cpf,Nome completo,dose,email\n{ANA},Ana,2,a@x.org\n{BIA},Bia,2,b@x.org\n")
+    clinic.run()
+    assert clinic.rows("*") == [("Ana", "a@x.org"), (None, "b@x.org")]

@@ -70,6 +70,17 @@ class Dataset:
         cleared.update(personal, _stored(self.personal.not_personal, table.schema))
         return [name for name in table.schema.names if not name.startswith("_") and name not in cleared]
 
+    def predecessors(self, table: Snapshot, main: Snapshot) -> dict[str, set[str]]:
+        """For each personal column, the earlier attributes that its first header lacked. It may be one, renamed."""
+        personal = self.columns(table.schema)
+        found: dict[str, set[str]] = {}
+        earlier: set[str] = set()
+        for header in headers_of(table, main.state):
+            present = {personal[name] for name in header if name in personal}
+            found |= {name: earlier - present for name in header if name in personal and name not in found}
+            earlier |= present
+        return found
+
     def verify(self, main: pa.Schema, others: Iterable[pa.Schema]) -> None:
         """A misspelt name would leave the real column unguarded."""
         missing = [name for name in self.personal.subject if not _stored([name], main)]

@@ -5,7 +5,7 @@ is pinned to its files, so both passes see the same rows.
 """
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -56,8 +56,11 @@ def gate(
     session.keep(table, f"SELECT DISTINCT * FROM read_parquet({literal(escaped(str(path)))})")
     path.unlink()
 
-    denials = {name: f"g._denies_{attributes.index(attribute)}" for name, attribute in own.items()}
-    partial = " OR ".join(f"g._denies_{number}" for number in range(len(attributes)))
+    def denies_any(wanted: Iterable[str]) -> str:
+        return " OR ".join(f"g._denies_{attributes.index(attribute)}" for attribute in wanted)
+
+    earlier, partial = dataset.predecessors(selection.snapshot, main), denies_any(attributes)
+    denials = {name: denies_any([attribute, *earlier.get(name, ())]) for name, attribute in own.items()}
     unreviewed = dataset.unreviewed(selection.snapshot, main)
     denials |= dict.fromkeys([*dataset.step.spec.verbatim_columns(), *unreviewed], partial)
     warning = None
