@@ -34,6 +34,7 @@ EXACT = {
     f"SELECT id, (SELECT sum(total) FROM bronze.orders WHERE customer_id = c.id) AS total FROM {C} c": "id",
     f"SELECT id, x FROM {C}, unnest([1, 2]) AS t(x)": "id",
     f"SELECT id, nome FROM {C} UNION ALL BY NAME SELECT email, id FROM {C}": "id",
+    f"SELECT id, lag(nome) OVER w AS before FROM {C} WINDOW w AS (PARTITION BY id ORDER BY code)": "id",
     f"WITH a AS (SELECT id AS x FROM {C}), b AS (SELECT x AS y FROM a) FROM b": "y",
 }
 INEXACT = {
@@ -64,6 +65,11 @@ NO_PROOF = [
     f"SELECT id FROM {C} EXCEPT SELECT referrer FROM {C}",
     f"SELECT id, nome FROM {C} AS t(code, id)",
     f"SELECT COLUMNS('code|id') FROM {C}",
+    f"SELECT unnest({{'id': code}}), id, nome FROM {C}",
+    f"SELECT a.id, b.nome FROM bronze.orders o LEFT JOIN {C} a ON a.id = o.id AND a.city = 'A' "
+    f"LEFT JOIN {C} b ON b.id = o.id",
+    f"SELECT t.id, b.nome FROM (SELECT a.id, o.id AS n FROM bronze.orders o LEFT JOIN {C} a ON a.id = o.id) t "
+    f"JOIN {C} b ON b.id = t.n",
     f"PIVOT {C} ON city USING max(nome)",
     f"SELECT id FROM bronze.orders WHERE customer_id IN (SELECT id FROM {C})",
     f"WITH RECURSIVE t AS (SELECT id, referrer FROM {C} UNION SELECT referrer, id FROM t) FROM t",
@@ -102,3 +108,16 @@ def test_what_a_query_proves(sql):
 def test_a_proof_is_never_wrong(query):
     if (ownership := trace(query.sql, INPUTS)).subjects:
         check_against_duckdb(query.sql, ownership)
+
+
+@pytest.mark.parametrize(
+    ("sql", "discards"),
+    [
+        (f"FROM (SELECT code, md5(id::VARCHAR) AS id FROM {C})", True),
+        (f"SELECT code, trim(id::VARCHAR) AS id FROM {C}", False),
+        (f"SELECT code, id.pseudonym() AS who FROM {C}", False),
+        (f"SELECT customer_id, nome FROM bronze.orders o JOIN {C} c ON o.customer_id + 0 = c.id", False),
+    ],
+)
+def test_a_subject_counts_as_discarded_only_if_that_is_certain(sql, discards):
+    assert trace(sql, {name: one for name, one in INPUTS.items() if name in sql}).discards == discards

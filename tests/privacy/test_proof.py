@@ -210,3 +210,98 @@ def test_a_revocation_follows_a_personal_column_to_its_new_header(clinic, column
     project.write("in/c.csv", f"cpf,Nome completo,dose,email\n{ANA},Ana,2,a@x.org\n{BIA},Bia,2,b@x.org\n")
     clinic.run()
     assert clinic.rows("*") == [("Ana", "a@x.org"), (None, "b@x.org")]
+
+
+@pytest.mark.parametrize("keys", [{"track": "id"}, {"track": "city"}, {"ignore": "nome"}])
+def test_a_key_that_passes_to_somebody_else_mixes_their_versions(shop, keys):
+    sql = "SELECT code, id, nome, city FROM bronze.customers"
+    shop.declare(mode="overwrite", t=shop.table(sql, write="history", key="code", **keys))
+    shop.project.write("customers/1.parquet", parquet([CUSTOMERS[0], *CUSTOMERS[2:]]))
+    shop.run()
+    shop.project.write("customers/1.parquet", parquet([{**CUSTOMERS[1], "code": CUSTOMERS[0]["code"]}, *CUSTOMERS[2:]]))
+    shop.run()
+    assert "Bia" not in str(shop.export(1)) and "Ana" not in str(shop.export(2))
+    erase(shop.project, "3")
+    with pytest.raises(PilakeError, match=r"has passed between people(.|\n)*--allow-deletes"):
+        erase(shop.project, "1")
+    shop.run(allow_deletes=True)
+    erase(shop.project, "1")
+    assert (names(shop), traces(shop.project, ["Ana"])) == ("Bia Davi Eva", set())
+
+
+def test_an_erasure_reaches_a_reject_that_has_no_identifier(shop):
+    checks = [{"not_null": "id", "on_fail": "reject"}]
+    shop.declare(t=shop.table("SELECT id, nome FROM bronze.customers", incremental=True, write="append", checks=checks))
+    revoke(shop.project, "1", "id")
+    shop.run()
+    assert names(shop, "silver.t_rejects") == "Ana"
+    erase(shop.project, "1")
+    assert traces(shop.project, ["Ana"]) == set()
+
+
+def test_revoking_only_the_identifier_keeps_the_rest_of_the_row(shop):
+    shop.declare(t=shop.table("SELECT id, nome FROM bronze.customers WHERE code > 3", incremental=True, write="append"))
+    shop.run()
+    revoke(shop.project, "1", "id")
+    shop.run()
+    assert shop.rows("*") == [(2, "Bia"), (None, "Ana")]
+
+
+def test_a_source_that_was_dropped_and_loaded_again_no_longer_tells_whom_a_table_holds(shop):
+    kept = shop.table("SELECT id, nome FROM bronze.customers", write="history", key="id", deletes="keep")
+    shop.declare(t=kept, hashed=shop.table(HASHED, write="append"))
+    shop.run()
+    shop.project.cli("drop", "bronze.customers", "--yes", check=True)
+    shop.project.write("customers/1.parquet", parquet(CUSTOMERS[2:]))
+    shop.run()
+    revoke(shop.project, "1")
+    shop.run(only=["silver.t"])
+    assert names(shop) == "Bia Caio Davi Eva"
+    shop.declare(hashed=shop.table(HASHED, write="append"))
+    shop.project.cli("drop", "silver.t", "--yes", check=True)
+    with pytest.raises(PilakeError, match=r"not finished(.|\n)*silver.hashed"):
+        erase(shop.project, "2")
+
+
+def test_loads_are_not_merged_by_a_rebuild(shop):
+    sql = "SELECT id, nome FROM bronze.customers QUALIFY row_number() OVER (PARTITION BY code ORDER BY nome) = 1"
+    shop.declare(t=shop.table(sql, incremental=True, write="append"))
+    shop.run()
+    shop.project.write("customers/2.parquet", parquet([{**CUSTOMERS[0], "nome": "Aninha"}]))
+    shop.run()
+    revoke(shop.project, "2")
+    shop.run()
+    assert names(shop) == "Ana Aninha Caio Davi Eva"
+
+
+def test_changed_code_upstream_is_a_loss_for_a_rebuild(shop):
+    sql = "SELECT o.id, nome FROM bronze.orders o JOIN silver.active c ON c.id = o.customer_id"
+    table = shop.table(sql, incremental=True, write="append")
+    shop.declare(active=shop.table("SELECT id, nome FROM bronze.customers"), t=table)
+    shop.run()
+    revoke(shop.project, "2")
+    shop.declare(active=shop.table("SELECT id, nome FROM bronze.customers WHERE id > 1"), t=table)
+    with pytest.raises(DataError, match=r"silver\.active may no longer show"):
+        shop.run()
+
+
+def test_an_upsert_without_proof_is_rebuilt_after_rows_were_only_updated(engine):
+    shop = Shop(engine)
+    sql = "SELECT code, nome FROM bronze.customers"
+    shop.declare(mode="overwrite", t=shop.table(sql, incremental=True, write="upsert", key="code"))
+    shop.run()
+    shop.project.write("customers/1.parquet", parquet([{**CUSTOMERS[0], "nome": "Aninha"}, *CUSTOMERS[1:]]))
+    revoke(shop.project, "2")
+    shop.run()
+    assert names(shop) == "Aninha Caio Davi Eva"
+
+
+def test_a_newly_declared_column_affects_only_those_who_do_not_allow_it(clinic):
+    tables = {"n": clinic.table("SELECT count(*) AS n FROM bronze.people", write="append")}
+    tables["t"] = clinic.table(write="history", key="id")
+    clinic.declare(tables)
+    consent(clinic.project, ANA)
+    clinic.load((1, ANA, "Ana", "Recife"), (2, BIA, "Bia", "Recife"))
+    clinic.declare(tables, personal={"subject": "cpf", "columns": ["nome", "city"]})
+    clinic.load((1, ANA, "Ana", "Natal"), (2, BIA, "Bia", "Recife"))
+    assert (clinic.rows("city"), clinic.rows("n", "silver.n")) == ([("Natal",), ("Recife",)], [(1,), (1,)])

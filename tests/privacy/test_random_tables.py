@@ -24,7 +24,7 @@ WRITES = [
     ("history", False),
 ]
 REQUESTS = st.lists(
-    st.tuples(st.sampled_from(list(NAMES)), st.sampled_from(["erase", "*", "nome"])), min_size=2, max_size=3
+    st.tuples(st.sampled_from(list(NAMES)), st.sampled_from(["erase", "*", "nome", "id"])), min_size=2, max_size=3
 )
 
 
@@ -52,11 +52,15 @@ def catch_up(shop, name, write, incremental):
         shop.run(only=[name], rebuild=True)
 
 
-def assert_as_from_scratch(shop, name, write, incremental, expected):
+def assert_as_from_scratch(shop, name, write, incremental, expected, hidden_ids):
     columns, rows = ", ".join(expected.column_names), [tuple(row.values()) for row in expected.to_pylist()]
     if (write, incremental) == ("append", False):  # It holds each row once for every run.
         columns = f"DISTINCT {columns}"
-    assert shop.rows(columns, f"{name} WHERE _is_current" if write == "history" else name) == in_order(rows), name
+    stored = shop.rows(columns, f"{name} WHERE _is_current" if write == "history" else name)
+    if write == "history" and hidden_ids:  # It takes no row whose subject is withheld.
+        assert set(stored) <= set(rows), name
+    else:
+        assert stored == in_order(rows), name
 
 
 def tell(engine, tables, requests):
@@ -82,12 +86,13 @@ def tell(engine, tables, requests):
                 assert not any(NAMES[subject] in str(shop.rows("*", name)) for name in tables)
         else:
             revoke(project, str(subject), request)
-        if (row := customers.pop(subject, None)) and request == "nome":
-            customers[subject] = {**row, "nome": None}
+        if (row := customers.pop(subject, None)) and request in ("nome", "id"):
+            customers[subject] = {**row, request: None}
         for name, (query, write, incremental) in tables.items():
             catch_up(shop, name, write, incremental)
-            assert_as_from_scratch(shop, name, write, incremental, from_scratch(shop, query, customers))
-            assert request == "nome" or NAMES[subject] not in str(shop.rows("*", name))
+            hidden_ids = any(row["id"] is None for row in customers.values())
+            assert_as_from_scratch(shop, name, write, incremental, from_scratch(shop, query, customers), hidden_ids)
+            assert request in ("nome", "id") or NAMES[subject] not in str(shop.rows("*", name))
         if unfinished:
             erase(project, str(subject))
 

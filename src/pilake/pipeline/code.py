@@ -52,6 +52,10 @@ class Code(ABC):
         """Whether the same inputs always give the same result. None means that this cannot be told."""
         return None
 
+    def merges_rows(self) -> bool:
+        """Whether it is known to group, rank or limit rows, so that loads read together give less than one by one."""
+        return False
+
     def ownership(self, inputs: Mapping[str, Relation]) -> Ownership:
         """Which columns of the result provably carry the inputs' identifiers. A job proves nothing."""
         return UNPROVED
@@ -78,6 +82,14 @@ class Sql(Code):
             return None
         calls = {call.name.lower() for call in query.find_all(exp.Anonymous)}
         return not (query.find(*_VARYING_NODES, exp.TableSample) or calls & _VARYING_CALLS or sql_paths([self.sql]))
+
+    def merges_rows(self) -> bool:
+        try:
+            query = parse_query(self.sql)
+        except BadSqlError:
+            return True
+        distinct = any(union.args.get("distinct") for union in query.find_all(exp.SetOperation))
+        return distinct or bool(query.find(exp.Group, exp.Distinct, exp.Qualify, exp.Limit, exp.Window, exp.Pivot))
 
     def ownership(self, inputs: Mapping[str, Relation]) -> Ownership:
         return trace(self.sql, inputs)

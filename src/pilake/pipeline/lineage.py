@@ -8,6 +8,7 @@ that still names everybody has not put two people in one group.
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
@@ -54,7 +55,10 @@ def trace(sql: str, inputs: Mapping[str, Relation]) -> Ownership:
     # Of two columns with the same stored name, the first keeps it.
     stored = {stored_column(name): name for name in reversed(result.columns)}
     people = tuple(frozenset(s for s, name in stored.items() if name in names) for names in result.ownership.people)
-    return replace(result.ownership, people=people, discards=not (any(result.ownership.people) or result.related))
+    # A column of an input that is not personal, a whole row or a chained call may hold an identifier unnoticed.
+    understood = all(one.ownership.personal for one in inputs.values()) and not query.find(exp.Dot, exp.TableColumn)
+    discards = understood and not (any(result.ownership.people) or result.related)
+    return replace(result.ownership, people=people, discards=discards)
 
 
 def _prepare(query: exp.Expr) -> None:
@@ -106,7 +110,7 @@ def _union(query: exp.Union, left: Relation, right: Relation) -> Relation:
         right.ownership, people=tuple(frozenset(map(names.__getitem__, p)) for p in right.ownership.people)
     )
     related = left.related.union(map(names.__getitem__, right.related), *left.ownership.people, *theirs.people)
-    return Relation(list(dict.fromkeys(columns)), left.ownership.beside(theirs), related)
+    return Relation(list(dict.fromkeys(columns)), left.ownership.merged_with(theirs), related)
 
 
 @dataclass
@@ -115,6 +119,14 @@ class _Person:
 
     columns: set[Key]
     echoes: set[Key] = field(default_factory=set)  # Each holds the identifier too, or NULL after an outer join.
+    optional: bool = False  # An outer join may leave the person out of a row.
+
+    def merged_with(self, other: "_Person") -> "_Person":
+        """The one person whom both turn out to be. A column names them only if it does whenever either is there."""
+        present = [one.columns for one in (self, other) if not one.optional]
+        columns = set().union(*present) if present else self.columns & other.columns
+        echoes = self.columns | other.columns | self.echoes | other.echoes
+        return _Person(columns, echoes - columns, optional=not present)
 
     def is_named_by(self, value: exp.Expr) -> bool:
         value = _unwrapped(value)
@@ -142,7 +154,10 @@ class _Select:
         self._judge_clauses()
 
         first = {column.alias_or_name: column.unalias() for column in reversed(query.expressions)}
-        people = tuple(frozenset(n for n, value in first.items() if p.is_named_by(value)) for p in self._people)
+        # The fields of an unnested struct become columns, and take their names from any column that follows.
+        plain = takewhile(lambda column: not isinstance(column.unalias(), exp.Explode | exp.Unnest), query.expressions)
+        certain = {column.alias_or_name for column in plain}
+        people = tuple(frozenset(name for name in certain if p.is_named_by(first[name])) for p in self._people)
         calls = (_function(call) for name in set().union(*people) for call in first[name].find_all(exp.Func))
         nullable = self._nullable or "normalize_cpf" in calls
         identifiers = self._related.union(*(person.columns | person.echoes for person in self._people))
@@ -156,7 +171,7 @@ class _Select:
         self._exact &= ownership.exact
         self._nullable |= ownership.nullable
         self._related.update((alias, name) for name in (relation.related if ownership.personal else ()))
-        return [_Person({(alias, name) for name in names}) for names in ownership.people]
+        return [_Person({(alias, name) for name in names}, optional=not ownership.exact) for names in ownership.people]
 
     def _join(self, join: exp.Join) -> None:
         joined, equal = self._source(join.this), list(_equalities(join.args.get("on")))
@@ -166,7 +181,7 @@ class _Select:
         if join.method in ("ASOF", "POSITIONAL"):  # The row that is matched depends on which others there are.
             self._exact &= not joined and join.method == "ASOF"
         if join.side == "FULL":
-            self._people += joined
+            self._people = [replace(person, optional=True) for person in (*self._people, *joined)]
             self._exact = False
         elif join.side:
             self._outer_join(*((self._people, joined) if join.side == "LEFT" else (joined, self._people)), equal)
@@ -180,11 +195,12 @@ class _Select:
             person.echoes |= {other for one, other in equal if one in person.columns}
         for person in optional:
             partners = {other for one, other in equal if one in person.columns}
-            if same := next((other for other in kept if other.columns & partners), None):
-                same.echoes |= person.columns
+            joined = _Person(person.columns | partners, person.echoes, optional=True)
+            if same := next((other for other in self._people if other.columns & partners), None):
+                self._people[self._people.index(same)] = same.merged_with(joined)
             else:
                 # Without this person, the rows of the other side stay, with NULL in place of the person's values.
-                self._people.append(_Person(person.columns | partners, person.echoes))
+                self._people.append(joined)
                 self._exact = False
 
     def _equate(self, equalities: Iterable[tuple[Key, Key]]) -> None:
@@ -196,7 +212,7 @@ class _Select:
                 person.columns |= more
             for same in [other for other in merged if other.columns & person.columns]:
                 merged.remove(same)
-                person = _Person(person.columns | same.columns, person.echoes | same.echoes)
+                person = person.merged_with(same)
             merged.append(person)
         self._people = merged
 
@@ -218,7 +234,10 @@ class _Select:
             self._exact &= self._separates(distinct.args["on"].expressions)
 
     def _windows_across_people(self, clause: exp.Expr) -> Iterator[exp.Window]:
-        return (w for w in clause.find_all(exp.Window) if not self._separates(w.args.get("partition_by") or []))
+        named = {window.name: window for window in self._query.args.get("windows") or []}
+        for window in clause.find_all(exp.Window):
+            if not self._separates(named.get(window.alias, window).args.get("partition_by") or []):
+                yield window
 
     def _separates(self, keys: Sequence[exp.Expr]) -> bool:
         """Whether rows that agree on these keys are about the same people."""

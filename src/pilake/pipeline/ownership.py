@@ -38,12 +38,12 @@ class Ownership:
     def personal(self) -> bool:
         return bool(self.people)
 
-    def within(self, columns: Iterable[str]) -> "Ownership":
+    def limited_to(self, columns: Iterable[str]) -> "Ownership":
         """The same proof for a table that has only these columns."""
         present = set(columns)
         return replace(self, people=tuple(names & present for names in self.people))
 
-    def beside(self, other: "Ownership") -> "Ownership":
+    def merged_with(self, other: "Ownership") -> "Ownership":
         """What holds for a table in which some rows have this ownership and some the other."""
         if not (self.personal or other.personal):
             return self

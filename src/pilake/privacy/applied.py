@@ -10,6 +10,8 @@ from pilake.stored import from_stored
 @dataclass(frozen=True)
 class Applied:
     rules: str = ""  # A digest of the purpose, the declarations and the bases.
+    scope: str = ""  # The same without the lists of columns, which follow.
+    attributes: list[str] | None = None  # The personal columns. None means all.
     consents: list[list[int]] = field(default_factory=list)  # Registry versions and moments. Inputs may differ.
     erasures: int = 0  # The registry version up to which erasures have been applied.
     unidentified: int = 0  # How many input rows were withheld for a bad identifier.
@@ -18,7 +20,9 @@ class Applied:
     proof: dict[str, Any] = field(default_factory=dict)  # The ownership that holds for every stored row.
     recoded: bool = False  # The stored rows were written by more than one version of the code.
     baseline: dict[str, dict[str, Any]] = field(default_factory=dict)  # The sources, as of the last whole build.
-    leftovers: bool = False  # An upsert holds keys that were not in its last result.
+    stale_keys: bool = False  # An upsert holds keys that were not in its last result.
+    datasets: dict[str, str] = field(default_factory=dict)  # The Delta id of each, when the oldest rows were written.
+    key_sharers: list[list[int]] = field(default_factory=list)  # Groups of people who have held one key of a history.
 
     @classmethod
     def of(cls, state: State) -> "Applied":
@@ -28,6 +32,6 @@ class Applied:
         return asdict(self)
 
     @property
-    def guessed(self) -> bool:
-        """Whether the table was last written in format 1, which told its subject by names and sampled values."""
+    def from_format_1(self) -> bool:
+        """Whether Pilake 0.1 last wrote the table. It guessed the subject from names and values, and may have erred."""
         return bool(self.rules and not self.proof)

@@ -27,12 +27,14 @@ from pilake.pipeline.loading import load_plan
 from pilake.pipeline.plan import Plan
 from pilake.pipeline.purposes import datasets_of
 from pilake.pipeline.steps import DerivedStep, SourceStep
+from pilake.privacy.applied import Applied
 from pilake.privacy.gated_build import GatedBuild
 from pilake.privacy.holdings import Holdings, StoredFile
 from pilake.privacy.policy import ConsentPolicy
 from pilake.privacy.records import Record
 from pilake.privacy.registry import Entry, Registry, revising
 from pilake.privacy.search import Finder
+from pilake.privacy.terms import Terms
 from pilake.runner.context import Run
 from pilake.runner.stacks import with_stacks
 from pilake.workspace import Workspace
@@ -94,6 +96,8 @@ def survey(run: Run, person: Entry) -> Findings:
                 found.sources.add(owner.table)
             elif owner and any(counts.values()):
                 found.sources.update(step.table for step in datasets_of(run.plan, main))
+            elif owner and tables and (applied := Applied.of(tables[-1].state)).datasets:
+                found.sources.update(Terms(holdings.registry, run.plan, main).recreated_since(applied))
         for file in holdings.files():
             _clean_file(holdings, file, found, write=False)
     return found

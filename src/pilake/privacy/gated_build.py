@@ -19,7 +19,7 @@ from pilake.privacy.changes import changes_since
 from pilake.privacy.confined_build import ConfinedBuild
 from pilake.privacy.datasets import Dataset
 from pilake.privacy.gate import Gated, gate
-from pilake.privacy.keyed import absent_keys, drop_null_keys, keep_withheld_keys
+from pilake.privacy.keyed import absent_keys, drop_null_keys, keep_withheld_keys, key_sharers
 from pilake.privacy.losses import baseline_of, never_rebuilt
 from pilake.privacy.permits import Permit, RefusedError, Tally, authorise
 from pilake.privacy.proofs import Prover, with_declaration
@@ -73,7 +73,7 @@ class GatedBuild(ConfinedBuild):
     def patch_for_erasure(self) -> bool:
         """Take erased people out of the stored rows. Gives whether that is all, or the table must be built too."""
         base, terms = self.writer.base, self._terms
-        if base is None or not len(terms.erased_since(Applied() if self._old.guessed else self._old)):
+        if base is None or not len(terms.erased_since(Applied() if self._old.from_format_1 else self._old)):
             return True
         self._new = replace(self._old, erasures=terms.now().erasures)
         repair = self._repair_stored() if self.step.spec.write_mode.keeps_rows else Repair(rebuild=True)
@@ -142,6 +142,8 @@ class GatedBuild(ConfinedBuild):
         self._new = replace(
             self._old,
             rules=now.rules,
+            scope=now.scope,
+            attributes=now.attributes,
             erasures=now.erasures,
             not_personal=now.not_personal,
             consents=sorted(map(list, set(map(tuple, consents)))),
@@ -153,7 +155,7 @@ class GatedBuild(ConfinedBuild):
         behind = len(terms.erased_since(theirs)) or (theirs.rules != terms.rules and terms.by_consent)
         if not (behind or self._erasing or state.run_id == self.run.id):
             behind = len(terms.changes(theirs, terms.now())[0])
-        if not (behind or self._erasing) and theirs.guessed:
+        if not (behind or self._erasing) and theirs.from_format_1:
             behind = len(terms.ever_revoked()) or len(terms.erased_since(Applied()))
         if behind:
             raise RefusedError(
@@ -172,7 +174,7 @@ class GatedBuild(ConfinedBuild):
             assert writer.base is not None
             repairer = Repairer(self.run, step, self._terms, writer, self.report, session)
             return repairer.repair(
-                changes, ownership.within(writer.base.schema.names), declared=ownership != self._proved
+                changes, ownership.limited_to(writer.base.schema.names), declared=ownership != self._proved
             )
 
     def _open_gates(self, session: Session, inputs: Inputs) -> dict[str, Gated]:
@@ -214,12 +216,17 @@ class GatedBuild(ConfinedBuild):
         if not (spec.write_mode.versioned or (spec.write_mode.keyed and by_attribute) or stop):
             return sql
         result = define_result(session, sql)
-        ownership = ownership.within(session.schema(result).names)
+        ownership = ownership.limited_to(session.schema(result).names)
         if by_attribute and (dropped := drop_null_keys(target, result, ownership)):
             self._record.tallies["result"] = Tally(no_consent=dropped)
             self.report.warn(f"{dropped:,} row(s) were withheld because their key or subject is NULL.")
         if stop and (not (absent := absent_keys(target, result)) or session.count(f"({absent})")):
             raise stop
+        stored = target.stored()
+        held = [result, *([target.rows(stored.schema)] if stored else [])]
+        sharers = key_sharers(session, spec, held, ownership.subjects, terms.registry.key)
+        known = self._new.key_sharers if stored else []
+        self._new = replace(self._new, key_sharers=[*known, *(group for group in sharers if group not in known)])
         deletes = spec.write_mode.versioned and not (target.partial or target.fresh) and spec.deletes != "keep"
         absent = absent_keys(target, result, "_is_current") if deletes else None
         if absent and not keep_withheld_keys(target, result, absent, gates.values(), ownership.subjects):
@@ -243,11 +250,12 @@ class GatedBuild(ConfinedBuild):
         if step.spec.subject and (schema := outcome.change.schema if outcome.change else stored and stored.schema):
             target.columns([step.spec.subject], schema.names, "subject")
         kept = bool(mode.keeps_rows and stored and stored.rows)
-        self._proved = self._proved.beside(proved) if kept else proved
+        self._proved = self._proved.merged_with(proved) if kept else proved
         recoded = kept and (self._old.recoded or self.writer.state.logic != step.code.digest())
-        baseline, leftovers = self._old.baseline, False
+        baseline, stale_keys = self._old.baseline, False
         if mode.keeps_rows and not never_rebuilt(step):
-            leftovers = not step.incremental and target.rows_after(outcome.change) > report.read - report.rejected
-            if not (leftovers or (stored and step.incremental)):
+            stale_keys = not step.incremental and target.rows_after(outcome.change) > report.read - report.rejected
+            if not (stale_keys or (stored and step.incremental)):
                 baseline = baseline_of(self.writer.lake, self.run.plan, step)
-        self._new = replace(self._new, recoded=recoded, baseline=baseline, leftovers=leftovers)
+        datasets = {**self._terms.dataset_ids(), **(self._old.datasets if kept else {})}
+        self._new = replace(self._new, recoded=recoded, datasets=datasets, baseline=baseline, stale_keys=stale_keys)

@@ -17,6 +17,7 @@ from pilake.lake.writing import TableWriter, writing
 from pilake.pipeline.names import plain_name
 from pilake.pipeline.plan import Plan
 from pilake.pipeline.reach import may_overlap
+from pilake.privacy.applied import Applied
 from pilake.privacy.datasets import Dataset, declared_datasets
 from pilake.privacy.files import Cleaner
 from pilake.privacy.patching import rewrite
@@ -37,7 +38,7 @@ class StoredFile:
 
 class Holdings:
     def __init__(self, registry: Registry, plan: Plan, finder: Finder, session: Session, scratch: Path) -> None:
-        self._registry, self._plan, self.finder = registry, plan, finder
+        self.registry, self._plan, self.finder = registry, plan, finder
         self._lake, self._session, self._scratch = registry.lake, session, scratch
         self.datasets = declared_datasets(plan)
 
@@ -54,8 +55,8 @@ class Holdings:
         """The purpose for which the law requires a table to be kept."""
         owner = self._plan.owners.get(table)
         if table.startswith("bronze."):
-            return next(iter(self._registry.duties(owner.name if owner else table.partition(".")[2])), None)
-        terms = Terms(self._registry, self._plan, table)
+            return next(iter(self.registry.duties(owner.name if owner else table.partition(".")[2])), None)
+        terms = Terms(self.registry, self._plan, table)
         return terms.purpose if terms.datasets and terms.is_duty else None
 
     def place(self, table: Snapshot, main: Snapshot | None, *, removing: bool = False) -> Place:
@@ -67,6 +68,9 @@ class Holdings:
             repaired = ownership.personal and main.name in self._plan.owners
             # After an outer join, a row that still names the person is one that the table rightly keeps.
             subjects = [] if removing and repaired and not ownership.exact else ownership.subjects
+            # A history's key that has passed between people has put each one's values in the other's versions.
+            if not removing and any(map(self.finder.includes, Applied.of(main.state).key_sharers)):
+                subjects = []
             return Place(self.finder, subjects, by_subject_only=repaired, several=len(ownership.people) > 1)
         place, link = Place(self.finder, dataset.subjects(table.schema), loose=True), dataset.step.spec.link()
         if main.name != table.name and link in table.schema.names:

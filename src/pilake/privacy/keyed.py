@@ -3,8 +3,12 @@
 from collections.abc import Iterable
 
 from pilake.lake.quoting import identifier, listed
+from pilake.lake.session import Session
+from pilake.pipeline.derived import DerivedSpec
+from pilake.pipeline.names import stored_column
 from pilake.pipeline.ownership import Ownership
 from pilake.privacy.gate import Gated
+from pilake.privacy.keys import Key
 from pilake.writes.target import Target
 
 
@@ -32,6 +36,27 @@ def keep_withheld_keys(target: Target, result: str, absent: str, gates: Iterable
     by_key = [rows for rows in withheld if set(key) <= set(target.session.schema(rows).names) - set(subjects)]
     target.not_deleted.extend(f"{absent} AND {_has_key(rows, key)}" for rows in by_key)
     return bool(by_key)
+
+
+def key_sharers(
+    session: Session, spec: DerivedSpec, relations: list[str], subjects: list[str], key: Key
+) -> list[list[int]]:
+    """The groups of people who have held the same key of a history table, in any of these relations.
+
+    A type 1 or ignored column is the same in all versions of a key, so it holds one person's value in another's row.
+    """
+    columns = list(map(stored_column, spec.key))
+    relations = [one for one in relations if {*columns, *subjects} <= set(session.schema(one).names)]
+    if not (relations and spec.write_mode.versioned and (spec.track is not None or spec.ignore)):
+        return []
+    groups = set()
+    for subject in set(subjects) - set(columns):
+        texts = ", ".join(f"{name}::VARCHAR AS {name}" for name in map(identifier, [*columns, subject]))
+        rows = " UNION ".join(f"SELECT {texts} FROM {one} WHERE {identifier(subject)} IS NOT NULL" for one in relations)
+        holders = f"SELECT list(DISTINCT {identifier(subject)}) AS h FROM ({rows}) GROUP BY {listed(columns)}"
+        for batch in session.stream(f"FROM ({holders}) WHERE len(h) > 1"):
+            groups |= {frozenset(key.tokens_of(spellings.values).tolist()) for spellings in batch[0]}
+    return sorted(sorted(group) for group in groups if len(group) > 1)
 
 
 def _key(target: Target, result: str) -> list[str]:

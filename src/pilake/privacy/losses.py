@@ -7,6 +7,7 @@ from pilake.lake.quoting import listed
 from pilake.lake.selection import Selection, selection_of
 from pilake.lake.session import Session, newest_of_each_key
 from pilake.lake.snapshot import Snapshot
+from pilake.pipeline.names import stored_column
 from pilake.pipeline.plan import Plan
 from pilake.pipeline.purposes import lineage
 from pilake.pipeline.steps import DerivedStep, SourceStep
@@ -16,17 +17,14 @@ _FROM_THE_START = {"load": 0, "oldest": 1, "floor": 0, "replaced": {}, "void": [
 
 
 def baseline_of(lake: Lake, plan: Plan, step: DerivedStep) -> dict[str, dict[str, Any]]:
-    """What each source of a table shows now. It is saved when the table holds nothing but what they give."""
-    mains = filter(None, (lake.stored(source.outputs[0]) for source in _sources(plan, step)))
-    return {
-        main.name: {
-            "table": main.id,
-            "load": main.state.load_id,
-            "oldest": _oldest_load(main),
-            **{name: getattr(main.state, name) for name in ("floor", "replaced", "void")},
-        }
-        for main in mains
-    }
+    """How each table upstream stands now. It is saved when the table holds nothing but what they give."""
+    baseline: dict[str, dict[str, Any]] = {}
+    for main in filter(None, (lake.stored(one.outputs[0]) for one in lineage(plan, step.table)[1:])):
+        baseline[main.name] = {"logic": main.state.logic}
+        if main.name.startswith("bronze."):
+            rules = {name: getattr(main.state, name) for name in ("floor", "replaced", "void")}
+            baseline[main.name] = {"table": main.id, "load": main.state.load_id, "oldest": _oldest_load(main), **rules}
+    return baseline
 
 
 def never_rebuilt(step: DerivedStep) -> str | None:
@@ -44,22 +42,34 @@ def rebuild_loss(session: Session, plan: Plan, step: DerivedStep, stored: Snapsh
         return None
     if loss := never_rebuilt(step):
         return loss
-    if applied.leftovers:
+    if applied.stale_keys:
         return "the rows whose keys are no longer in its input"
     if stored.state.logic != step.code.digest():
         return "the rows that its earlier code made"
     if step.incremental and step.code.repeatable() is False:
         return "what its SQL took from the clock, from chance or from a file in earlier runs"
-    for source in _sources(plan, step):
+    return _loss_upstream(session, plan, step, stored)
+
+
+def _loss_upstream(session: Session, plan: Plan, step: DerivedStep, stored: Snapshot) -> str | None:
+    baseline, upstream = Applied.of(stored.state).baseline, lineage(plan, step.table)[1:]
+    has_new_loads = False
+    for source in (one for one in upstream if isinstance(one, SourceStep)):
         main = session.lake.stored(source.outputs[0])
-        repeats = step.spec.write_mode.accumulates and any(name in source.outputs for name in step.incremental)
-        if main is None or _has_dropped_rows(session, source, main, applied.baseline.get(main.name), repeats):
+        then = baseline.get(source.outputs[0], {**_FROM_THE_START, "table": main and main.id})
+        if main is None or _has_dropped_rows(session, step, source, main, then):
             return f"what came from rows that {source.table} no longer shows"
+        has_new_loads |= main.state.load_id > max(then["load"], 1)
+        watermark = stored.state.seen.get(main.name, {}).get("load", 0)
+        if step.incremental and watermark > max(then["load"], 1) and step.code.merges_rows():
+            return "rows that its SQL would merge with those of other loads"
+    for other in (one for one in upstream if isinstance(one, DerivedStep)):
+        built = session.lake.stored(other.table)
+        recoded = built is None or baseline.get(other.table, {}).get("logic", built.state.logic) != built.state.logic
+        replaces_rows = has_new_loads and (other.spec.write_mode.keyed or other.code.merges_rows())
+        if recoded or replaces_rows or other.code.repeatable() is False:
+            return f"what came from rows that {other.table} may no longer show"
     return None
-
-
-def _sources(plan: Plan, step: DerivedStep) -> list[SourceStep]:
-    return [one for one in lineage(plan, step.table) if isinstance(one, SourceStep)]
 
 
 def _oldest_load(main: Snapshot) -> int:
@@ -67,13 +77,15 @@ def _oldest_load(main: Snapshot) -> int:
 
 
 def _has_dropped_rows(
-    session: Session, source: SourceStep, main: Snapshot, then: dict[str, Any] | None, repeats: bool
+    session: Session, step: DerivedStep, source: SourceStep, main: Snapshot, then: dict[str, Any]
 ) -> bool:
     """Whether a source has shown a row since the baseline that it does not show now.
 
-    With `repeats`, a row that came in two loads counts twice, as it does in a table that appends each load.
+    For a table that appends each load, a row that came in two loads counts twice. For an upsert whose key the source
+    has too, a row that was only updated is still there.
     """
-    then, state = then or {**_FROM_THE_START, "table": main.id}, main.state
+    state, key = main.state, list(map(stored_column, step.spec.key))
+    repeats = step.spec.write_mode.accumulates and any(name in source.outputs for name in step.incremental)
     if then["table"] != main.id or then["void"] != state.void:
         return True
     # Upkeep removes the oldest loads or, with a key, their superseded rows, and those cannot be compared any more.
@@ -84,7 +96,8 @@ def _has_dropped_rows(
     now = selection_of(main.name, main, main)
     since = Selection(main, main.files, main, then["floor"], then["replaced"])
     each_load = newest_of_each_key(now, f"greatest(_load_id, {then['load']})")
-    columns = listed(name for name in main.schema.names if not name.startswith("_")) or "1"
+    own = [name for name in main.schema.names if not name.startswith("_")]
+    columns = listed(key if key and set(key) <= set(own) else own) or "1"
     ever = f"SELECT {columns} FROM ({session.selected(since)}) {each_load}"
     shown = f"SELECT {columns} FROM ({session.selected(now)})"
     return bool(session.count(f"(({ever}) EXCEPT {'ALL' if repeats else ''} ({shown}))"))

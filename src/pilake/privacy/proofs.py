@@ -29,14 +29,14 @@ class Prover:
         owner = self._plan.owners.get(main.name)
         if owner is None:
             saved = Applied.of(main.state).proof
-            return Ownership.load(saved).within(table.schema.names) if saved else NOT_PERSONAL
+            return Ownership.load(saved).limited_to(table.schema.names) if saved else NOT_PERSONAL
         if not datasets_of(self._plan, main.name):
             return NOT_PERSONAL
         if isinstance(owner, SourceStep):
             subjects = Dataset(owner).subjects(table.schema) if table.name == main.name else []
             return Ownership.of(subjects) if subjects else UNPROVED
         assert isinstance(owner, DerivedStep)
-        return with_declaration(owner, self.of_stored(owner, main)).within(table.schema.names)
+        return with_declaration(owner, self.of_stored(owner, main)).limited_to(table.schema.names)
 
     def of_stored(self, step: DerivedStep, main: Snapshot) -> Ownership:
         """What is proved of a table's stored rows. Today's code says nothing of rows that other code wrote."""
@@ -47,7 +47,10 @@ class Prover:
             return UNPROVED
         found = {name: select(self._lake, name) for name in step.inputs}
         inputs = {name: selection for name, selection in found.items() if selection}
-        return self.of_result(step, inputs) if len(inputs) == len(found) else UNPROVED
+        proved = self.of_result(step, inputs) if len(inputs) == len(found) else UNPROVED
+        # Pilake 0.1 kept no record of earlier code, whose rows have NULL in a subject column that was added since.
+        unknown_past = applied.from_format_1 and step.spec.write_mode.keeps_rows and not step.incremental
+        return replace(proved, nullable=True) if unknown_past else proved
 
     def of_result(self, step: DerivedStep, inputs: Mapping[str, Selection]) -> Ownership:
         """What is proved of the rows that a table's code makes from these inputs."""

@@ -105,6 +105,9 @@ class Finder:
         """The cells that are one of the identifiers, and nothing more."""
         return np.isin(self._key.tokens_of(values), self._tokens)
 
+    def includes(self, tokens: Sequence[int]) -> bool:
+        return bool(np.isin(tokens, self._tokens).any())
+
     def is_in(self, text: str) -> bool:
         return bool(self.mentions(pa.array([text]))[0])
 

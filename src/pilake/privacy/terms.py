@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -26,11 +26,14 @@ class Terms:
         self.datasets = [Dataset(step) for step in datasets_of(plan, table)]
         self._bases = {dataset.name: registry.bases(dataset.name, self.purpose) for dataset in self.datasets}
         self.by_consent = [dataset for dataset in self.datasets if "consent" in self._bases[dataset.name]]
+        self.subjects = {plain_name(name) for dataset in self.datasets for name in dataset.personal.subject}
         self.attributes = None  # Any column may be personal, unless every dataset lists its own.
         if all(dataset.personal.columns for dataset in self.by_consent):
             self.attributes = [name for dataset in self.by_consent for name in dataset.attributes]
+        subjects = sorted((dataset.name, dataset.personal.subject) for dataset in self.by_consent)
+        self._scope = _digest([self.purpose, registry.id, subjects])
         declared = sorted((d.name, d.personal.model_dump_json(include={"subject", "columns"})) for d in self.by_consent)
-        self.rules = hashlib.sha256(json.dumps([self.purpose, registry.id, declared]).encode()).hexdigest()[:16]
+        self.rules = _digest([self.purpose, registry.id, declared])
 
     @property
     def is_duty(self) -> bool:
@@ -41,7 +44,7 @@ class Terms:
         consents = [[self.registry.version, self.registry.grants(self.purpose).moment]] if self.by_consent else []
         erasures = max((entry["since"] for entry in self.registry.book["erasures"]), default=0)
         cleared = sorted(f"{d.name}.{plain_name(name)}" for d in self.by_consent for name in d.personal.not_personal)
-        return Applied(self.rules, consents, erasures, not_personal=cleared)
+        return Applied(self.rules, self._scope, self.attributes, consents, erasures, not_personal=cleared)
 
     def changes(self, old: Applied, new: Applied) -> tuple[np.ndarray, np.ndarray]:
         """The people who have withdrawn something from one state to the other, and those who have allowed more."""
@@ -75,6 +78,15 @@ class Terms:
         people = self.consenting(self.registry.grants(self.purpose).people) if self.by_consent else NOBODY
         return people[self.lack_full_consent(people)] if len(people) else NOBODY
 
+    def refusing(self, attributes: Iterable[str], people: np.ndarray | None = None) -> np.ndarray:
+        """Those of the people, or of everybody, who consent to something and not to all of these attributes."""
+        if not self.by_consent:
+            return NOBODY
+        grants = self.registry.grants(self.purpose)
+        people = self.consenting(grants.people if people is None else people)
+        allowed = [grants.may_use(name, grants.rows(people)) for name in attributes]
+        return people[~np.logical_and.reduce(allowed)] if allowed else NOBODY
+
     def still_withheld(self, people: np.ndarray, *, partly: bool) -> np.ndarray:
         """Those of the people whose rows are withheld now or, with `partly`, any of whose values are."""
         withheld = np.isin(people, self.registry.erased)
@@ -93,8 +105,7 @@ class Terms:
 
     def hid_subject(self, people: np.ndarray) -> bool:
         """Whether one of the people may ever have allowed some of their values, and not their identifier."""
-        subjects = {plain_name(name) for dataset in self.by_consent for name in dataset.personal.subject}
-        rows = self._statements()
+        subjects, rows = self.subjects, self._statements()
         for row in rows.filter(np.isin(rows["subject"].to_numpy(), people)).to_pylist():
             named = set(row["attributes"].split("|"))
             if EVERY not in named and (
@@ -102,6 +113,14 @@ class Terms:
             ):
                 return True
         return False
+
+    def dataset_ids(self) -> dict[str, str]:
+        """A dataset that is dropped and loaded again gets another id, and no longer shows whom it has held."""
+        mains = {dataset.step.table: self.registry.lake.stored(dataset.main) for dataset in self.datasets}
+        return {table: str(main.id) if main else "" for table, main in mains.items()}
+
+    def recreated_since(self, old: Applied) -> list[str]:
+        return [table for table, now in self.dataset_ids().items() if old.datasets.get(table, now) != now]
 
     def has_unreviewed_columns(self) -> bool:
         lake = self.registry.lake
@@ -121,3 +140,7 @@ class Terms:
         """Every grant and revocation for the purpose, if the table rests on consent."""
         rows = self.registry.rows
         return rows.filter(pc.equal(rows["purpose"].cast(pa.string()), self.purpose)) if self.by_consent else rows[:0]
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]

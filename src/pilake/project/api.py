@@ -58,7 +58,7 @@ class Project:
         :param run_id: a run with the id of the one before counts as another try, and does not append again.
         :param tables: run only these of the pipeline's tables.
         :param rebuild: build the tables again from nothing, as `pilake rebuild` does.
-        :param allow_deletes: let history tables delete past `max_deletes`.
+        :param allow_deletes: go on with deletions that a table has stopped to ask about, as past `max_deletes`.
         """
         from pilake.project.running import run_pipeline
 

@@ -20,7 +20,7 @@ def run(
     name: Annotated[str, typer.Argument(help="The pipeline in dags/pipelines/NAME.yml.")],
     airflow: Annotated[bool, typer.Option("--airflow", help="Run it through embedded Airflow.")] = False,
     allow_deletes: Annotated[
-        bool, typer.Option("--allow-deletes", help="Let history tables delete past max_deletes.")
+        bool, typer.Option("--allow-deletes", help="Go on with deletions that a table has stopped to ask about.")
     ] = False,
 ) -> None:
     """Run a pipeline here and now."""
