@@ -110,6 +110,7 @@ class Workspace:
 
     def find_connection(self, conn_id: str) -> Connection | None:
         if self._connections and (found := self._connections(conn_id)):
+            self.looked_up[conn_id] = found
             return found
         text = self.setting(f"AIRFLOW_CONN_{conn_id.upper()}")
         return parse_connection(conn_id, text) if text else None

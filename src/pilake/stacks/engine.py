@@ -74,6 +74,8 @@ class Engine:
             state = self.client.inspect_container(container["Id"])["State"]
         if state["OOMKilled"]:
             return f"{name_of(container)} was killed for going over its memory limit."
+        if state["ExitCode"] == 137:  # Docker may report the exit before the kernel's word on the memory reaches it.
+            return f"{name_of(container)} was killed (status 137), most likely for going over its memory limit."
         if state["Status"] != "running":
             return f"{name_of(container)} exited with status {state['ExitCode']}."
         probes = (state.get("Health") or {}).get("Log") or [{"Output": ""}]
