@@ -52,12 +52,14 @@ def catch_up(shop, name, write, incremental):
         shop.run(only=[name], rebuild=True)
 
 
-def assert_as_from_scratch(shop, name, write, incremental, expected, hidden_ids):
-    columns, rows = ", ".join(expected.column_names), [tuple(row.values()) for row in expected.to_pylist()]
-    if (write, incremental) == ("append", False):  # It holds each row once for every run.
-        columns = f"DISTINCT {columns}"
+def assert_as_from_scratch(shop, name, write, incremental, results, hidden_ids):
+    """`results` are what the query gave from scratch at each run so far."""
+    columns = ", ".join(results[-1].column_names)
+    *earlier, rows = ([tuple(row.values()) for row in result.to_pylist()] for result in results)
     stored = shop.rows(columns, f"{name} WHERE _is_current" if write == "history" else name)
-    if write == "history" and hidden_ids:  # It takes no row whose subject is withheld.
+    if (write, incremental) == ("append", False):  # It also keeps what earlier runs gave for the other people.
+        assert set(rows) <= set(stored) <= set(rows).union(*earlier), name
+    elif write == "history" and hidden_ids:  # It takes no row whose subject is withheld.
         assert set(stored) <= set(rows), name
     else:
         assert stored == in_order(rows), name
@@ -72,6 +74,7 @@ def tell(engine, tables, requests):
     shop.declare(**{name.partition(".")[2]: block(shop, *table) for name, table in tables.items()})
     shop.run()
     customers = {row["id"]: row for row in CUSTOMERS}
+    results = {name: [from_scratch(shop, query, customers)] for name, (query, *_) in tables.items()}
     for subject, request in requests:
         exported = str(shop.export(subject))
         assert not any(name in exported for other, name in NAMES.items() if other != subject)
@@ -91,8 +94,10 @@ def tell(engine, tables, requests):
         for name, (query, write, incremental) in tables.items():
             catch_up(shop, name, write, incremental)
             hidden_ids = any(row["id"] is None for row in customers.values())
-            assert_as_from_scratch(shop, name, write, incremental, from_scratch(shop, query, customers), hidden_ids)
-            assert request in ("nome", "id") or NAMES[subject] not in str(shop.rows("*", name))
+            results[name].append(from_scratch(shop, query, customers))
+            assert_as_from_scratch(shop, name, write, incremental, results[name], hidden_ids)
+            gone = repr(NAMES[subject]) if request == "nome" else NAMES[subject]  # The address has the name too.
+            assert request == "id" or gone not in str(shop.rows("*", name))
         if unfinished:
             erase(project, str(subject))
 
