@@ -16,7 +16,7 @@ import pytest
 from tests.support.packages import released
 from tests.support.project import Project
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.long
 
 PIPELINES = ("shop", "salespeople", "invoices", "vaccines")
 NEW_ORDER = "id,store_id,ordered_on,product,quantity,unit_price\n61,1,2026-04-01,x,1,2.00\n"

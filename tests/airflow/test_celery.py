@@ -19,7 +19,7 @@ from tests.support.project import Project
 from tests.support.spark import spark_settings
 from tests.support.tools import free_port, wait_for
 
-pytestmark = [pytest.mark.spark, pytest.mark.timeout(1500)]
+pytestmark = [pytest.mark.spark, pytest.mark.long, pytest.mark.timeout(1500)]
 
 CONFIG = {"count": 300, "seed": 7, "parallelism": 1}
 JOB = """

@@ -327,6 +327,7 @@ def test_the_operators_need_no_file_and_destroy_nothing_that_portainer_cannot_ma
     assert unchanged()
 
 
+@pytest.mark.long
 def test_a_failed_start_stops_a_stack_made_in_portainer_only_if_it_was_not_running(subject, operate):
     unchanged = made_in_portainer(subject, main=service("exec sleep infinity", retries=5))
     assert "is unhealthy" in operate("Start", start_timeout=600)
@@ -362,6 +363,7 @@ def test_a_portainer_that_is_off_is_worth_a_retry():
 
 
 @pytest.mark.skipif(bool(REAL), reason="it restarts and empties the server")
+@pytest.mark.long
 def test_a_worker_sets_portainer_up_and_recovers_from_its_restart_and_its_loss(on_pc, pc, tmp_path_factory):
     port, data = free_port(), tmp_path_factory.mktemp("portainer")
     on_pc.settings({"PILAKE_PORTAINER_URL": f"http://127.0.0.1:{port}", "PILAKE_PORTAINER_PASSWORD": PASSWORD})
