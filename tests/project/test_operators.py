@@ -56,7 +56,7 @@ from airflow.models.connection import Connection
 from airflow.utils.db import upgradedb
 from airflow.utils.session import create_session
 from pilake.airflow import pipeline_dags
-from pilake.project import running
+from pilake.project import table_run
 
 upgradedb()
 with create_session() as session:
@@ -66,7 +66,7 @@ from by_hand import by_hand, failures, grouped
 
 refusing = socket.socket()
 refusing.bind(("127.0.0.1", 0))
-run_step, tried = running.run_step, []
+run_step, tried = table_run.run_step, []
 
 def with_faults(run, step, report):
     tried.append(step.table)
@@ -78,7 +78,7 @@ def with_faults(run, step, report):
         int("Maria" + " Silva")
     return run_step(run, step, report)
 
-running.run_step = with_faults
+table_run.run_step = with_faults
 run = by_hand.test()
 with create_session() as session:
     events = sorted(event.asset.name for event in session.query(AssetEvent))

@@ -29,7 +29,7 @@ def test_a_run_after_an_interrupted_one_does_not_append_again(shop, monkeypatch)
         return run_step(run, step, report)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("pilake.project.running.run_step", interrupted)
+        patch.setattr("pilake.project.table_run.run_step", interrupted)
         shop.run("shop")
     shop.run("shop")
     assert count(shop, "silver.orders") == 3

@@ -34,7 +34,7 @@ def failure(shop, monkeypatch):
         def step_or_call(run, step, report):
             return call() if step.table == table else run_step(run, step, report)
 
-        monkeypatch.setattr("pilake.project.running.run_step", step_or_call)
+        monkeypatch.setattr("pilake.project.table_run.run_step", step_or_call)
         with pytest.raises(pilake.PilakeError) as raised:
             shop.run(pipeline, **{"tables": [table], **options})
         return raised.value

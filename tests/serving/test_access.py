@@ -111,7 +111,7 @@ def test_the_key_is_revoked_before_an_unserved_table_is_written_though_no_stack_
         readable_at_the_start.append(readable(store, key))
         return run_step(*arguments)
 
-    monkeypatch.setattr("pilake.project.running.run_step", watched)
+    monkeypatch.setattr("pilake.project.table_run.run_step", watched)
     s3_shop.run("shop", only=["silver.orders"])
     assert readable_at_the_start == [set()]
     assert not readable(store, key) and not list(store.entries(RECORDS))

@@ -60,12 +60,11 @@ class TableOperator(StoppableOperator):
     def _work(self, context: Context) -> dict[str, int]:
         """Returns the counts of rows, which are all that goes to XCom."""
         from pilake.airflow.spark import provider_submit
+        from pilake.airflow.trigger import request_of
         from pilake.project.running import run_task
 
         require_masters_version(self._workspace)
-        allow_deletes = (context["dag_run"].conf or {}).get("allow_deletes") is True
-        report = run_task(
-            self._workspace, self._plan, self._step, run_name(context), provider_submit, allow_deletes=allow_deletes
-        )
+        request = request_of(context, self._step)
+        report = run_task(self._workspace, self._plan, self._step, run_name(context), provider_submit, request)
         self.log.info("%s", report)
         return {"read": report.read, "written": report.written, "rejected": report.rejected, "rescued": report.rescued}

@@ -21,6 +21,8 @@ class Computation:
     session: "Session"
     scratch: Path
     unfiltered: "Mapping[str, Selection]"  # The inputs whose view hides nothing, so that their files may be read.
+    personal: bool = True  # Whether its lineage is personal, so that a job's messages and output are withheld.
+    facts: Mapping[str, Any] | None = None  # The run's dates and parameters, as JSON, for a job that takes `run`.
     setup: Mapping[str, Any] | None = None  # A function that a job's process calls first, with its argument.
 
 

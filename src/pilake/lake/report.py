@@ -26,6 +26,7 @@ class Report:
     rescued: int = 0
     seconds: float = 0.0
     changed: bool = False
+    skipped: str = ""  # Why the table was left alone, if it was.
     counts: dict[str, int] = field(default_factory=dict)
     checks: list[CheckResult] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)

@@ -30,6 +30,7 @@ class State:
     sides: dict[str, int] = field(default_factory=dict)  # The load_id that each side table must have.
 
     source: dict[str, Any] = field(default_factory=dict)  # The source's cursor.
+    streams: dict[str, dict[str, Any]] = field(default_factory=dict)  # For a sync of many streams, each one's rules.
     floor: int = 0  # The first load that `bronze.NAME` shows.
     replaced: dict[str, int] = field(default_factory=dict)  # For a `_source`, the load that superseded its rows.
     key: list[str] = field(default_factory=list)
@@ -40,6 +41,7 @@ class State:
 
     seen: dict[str, dict[str, Any]] = field(default_factory=dict)  # For each bronze input, its id and watermark.
     logic: str = ""  # A digest of the SQL or job that built the rows.
+    built_from: str = ""  # A digest of all that the last build depended on.
     last_sk: int = 0  # The highest surrogate key ever given.
     history: dict[str, Any] = field(default_factory=dict)
     privacy: dict[str, Any] = field(default_factory=dict)  # It belongs to the policy.

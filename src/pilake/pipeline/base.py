@@ -43,6 +43,7 @@ Duration = Annotated[
 ]
 Names = Annotated[list[str], BeforeValidator(as_list, json_schema_input_type=str | list[str])]
 Mode = Literal["overwrite", "append", "incremental"]
+When = Literal["changed", "always"]
 
 
 class Spec(BaseModel):

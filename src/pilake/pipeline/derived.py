@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from pilake.pipeline.base import Names, Spec, TableSpec
+from pilake.pipeline.base import Names, Spec, TableSpec, When
 from pilake.pipeline.checks import Check
 from pilake.pipeline.write_modes import WRITE_MODES, WriteMode, WriteName
 
@@ -37,6 +37,7 @@ class DerivedSpec(TableSpec):
     incremental: bool | Names = Field(
         default=False, description="Read only the bronze loads not yet seen: of every bronze input, or of those named."
     )
+    when: When | None = Field(default=None, description="Replaces the pipeline's `when` for this table.")
     write: WriteName = "overwrite"
     key: Names = []
     checks: list[Check] = []

@@ -1,14 +1,15 @@
 """A whole pipeline file."""
 
-from datetime import timedelta
-from typing import Annotated, Any
+from datetime import date, datetime, timedelta
+from typing import Annotated, Any, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from pilake.pipeline.base import Duration, Name, Names, Spec, as_list
+from pilake.pipeline.base import Duration, Name, Names, Spec, When, as_list
 from pilake.pipeline.derived import DerivedSpec
-from pilake.pipeline.schedules import Schedule
+from pilake.pipeline.params import RUN_OPTIONS, Params
+from pilake.pipeline.schedules import Schedule, Timetable
 from pilake.pipeline.serving import Dashboard, MailedReport, Views
 from pilake.pipeline.sources import Source
 
@@ -37,6 +38,11 @@ class Pipeline(Spec):
         default=None, description="A cron line or @daily. Left out: by hand, or when another pipeline updates an input."
     )
     timezone: str = Field(default="UTC", description="The schedule's time zone, such as America/Sao_Paulo.")
+    start: date | datetime | None = Field(
+        default=None, description="Every tick of the schedule from this date on gets a run, missed ones too."
+    )
+    params: Params = Field(default={}, description="Values for {{ params.NAME }}, which a run may change.")
+    when: When | None = Field(default=None, description="`changed` skips a table that would come out as it is.")
     retries: int = Field(default=3, ge=0, description="How often a task is tried again after a transient error.")
     retry_delay: Duration = timedelta(seconds=30)
     timeout: Duration = Field(default=timedelta(hours=6), description="For each task, counting running time only.")
@@ -61,6 +67,23 @@ class Pipeline(Spec):
         except (ZoneInfoNotFoundError, ValueError, OSError):
             raise ValueError(f"'{value}' is not a time zone: write one such as America/Sao_Paulo") from None
         return value
+
+    @field_validator("params")
+    @classmethod
+    def _free_names(cls, params: Params) -> Params:
+        if taken := [name for name in params if name in RUN_OPTIONS]:
+            raise ValueError(f"`{taken[0]}` is an option of every run, so give the parameter another name")
+        return params
+
+    @model_validator(mode="after")
+    def _start_goes_with_schedule(self) -> Self:
+        if self.start and not self.schedule:
+            raise ValueError("`start` needs `schedule`, whose ticks it counts from that date")
+        return self
+
+    @property
+    def timetable(self) -> Timetable:
+        return Timetable(self.schedule, ZoneInfo(self.timezone))
 
 
 def json_schema() -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """A workspace's pipelines and lake, for a script or a notebook."""
 
+import datetime
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -44,9 +45,12 @@ class Project:
         self,
         name: str,
         *,
+        date: str | datetime.date | None = None,
+        params: Mapping[str, object] | None = None,
         run_id: str | None = None,
         tables: Iterable[str] | None = None,
         rebuild: bool = False,
+        force: bool = False,
         allow_deletes: bool = False,
     ) -> dict[str, Report]:
         """Run a pipeline in this process, as `pilake run` does, and give each table's report by its name.
@@ -55,22 +59,26 @@ class Project:
         `PilakeError` that has the run's `reports` and `failures`.
 
         :param name: the pipeline in dags/pipelines/NAME.yml.
-        :param run_id: a run with the id of the one before counts as another try, and does not append again.
+        :param date: the run's logical date, as in `2026-11-01` or `2026-11-01T06:00`. It is now if left out.
+        :param params: values for some of the pipeline's parameters.
+        :param run_id: a run with the id of an earlier one counts as another try, and does not append again.
         :param tables: run only these of the pipeline's tables.
         :param rebuild: build the tables again from nothing, as `pilake rebuild` does.
+        :param force: also build the tables that would be skipped.
         :param allow_deletes: go on with deletions that a table has stopped to ask about, as past `max_deletes`.
         """
+        from pilake.project.request import Request, parse_date
         from pilake.project.running import run_pipeline
 
-        outcome = run_pipeline(
-            Workspace(self.root),
-            name,
-            run_id=run_id,
+        request = Request(
+            date=parse_date(date),
+            params=params or {},
             tables=tables,
             rebuild=rebuild,
+            force=force,
             allow_deletes=allow_deletes,
-            spark=self._spark,
         )
+        outcome = run_pipeline(Workspace(self.root), name, request, run_id=run_id, spark=self._spark)
         outcome.raise_failure()
         return outcome.reports
 

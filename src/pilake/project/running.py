@@ -18,16 +18,12 @@ from pilake.lake.report import Report
 from pilake.pipeline.loading import load_plan
 from pilake.pipeline.plan import Plan
 from pilake.pipeline.problems import suggestion
-from pilake.pipeline.purposes import datasets_of
 from pilake.pipeline.steps import Step
-from pilake.privacy.policy import ConsentPolicy
+from pilake.project.request import Request
 from pilake.project.serving import publish_or_warn
-from pilake.project.stacks import after_start, open_stacks
-from pilake.project.unexpected import explained
+from pilake.project.stacks import open_stacks
+from pilake.project.table_run import run_table
 from pilake.runner.context import Run
-from pilake.runner.stacks import with_stacks
-from pilake.runner.step import run_step
-from pilake.serving.access import withdraw
 from pilake.stacks.needs import stacks_of
 from pilake.workspace import Workspace
 
@@ -62,11 +58,9 @@ class Outcome:
 def run_pipeline(
     workspace: Workspace,
     name: str,
+    request: Request,
     *,
     run_id: str | None = None,
-    tables: Iterable[str] | None = None,
-    rebuild: bool = False,
-    allow_deletes: bool = False,
     spark: SparkRunner | None = None,
     watch: Watch = nullcontext,
 ) -> Outcome:
@@ -74,11 +68,11 @@ def run_pipeline(
     if run_id is not None and not (isinstance(run_id, str) and run_id):
         raise ConfigError(f"The run id {run_id!r} cannot be used.", "Give some text, or leave it out.")
     plan = load_plan(workspace)
-    steps = _chosen_steps(plan, name, tables)
+    steps = _chosen_steps(plan, name, request.tables)
     outcome = Outcome({step.table: Report(step.table) for step in steps})
-    run_id = run_id or (f"rebuild_{uuid.uuid4().hex[:8]}" if rebuild else None)
+    run_id = run_id or (f"rebuild_{uuid.uuid4().hex[:8]}" if request.rebuild else None)
     with nullcontext(run_id) if run_id else _resumable_id(workspace, name) as chosen_id:
-        run = _new_run(workspace, plan, chosen_id, spark or SparkRunner(), rebuild=rebuild, allow_deletes=allow_deletes)
+        run = request.as_run(workspace, plan, name, chosen_id, spark or SparkRunner())
         with watch(outcome.reports.values()):
             _run_steps(run, steps, outcome)
     publish_or_warn(workspace, plan, name)
@@ -91,35 +85,20 @@ def run_task(
     step: Step,
     run_id: str,
     submit: Callable[[Submission], None],
-    *,
-    allow_deletes: bool = False,
+    request: Request,
 ) -> Report:
     """Write one table for a scheduler. Its stacks stay leased to the run, until a later task releases them.
 
     A stack that does not fit in memory yet is not waited for: the error says when to ask again.
     """
-    run = _new_run(workspace, plan, run_id, SparkRunner(submit=submit), allow_deletes=allow_deletes)
-    return _run_table(run, step, Report(step.table), holder=run_id, wait=False)
+    run = request.as_run(workspace, plan, step.pipeline, run_id, SparkRunner(submit=submit))
+    return run_table(run, step, Report(step.table), holder=run_id, wait=False)
 
 
 def stored_rows(workspace: Workspace, step: Step) -> int | None:
     """How many rows a rebuild would replace, or None if the table has never been written."""
     stored = Lake(workspace).stored(step.outputs[0])
     return stored.rows if stored else None
-
-
-def _new_run(workspace: Workspace, plan: Plan, run_id: str, spark: SparkRunner, **flags: bool) -> Run:
-    return Run(workspace=workspace, plan=plan, id=run_id, policy=ConsentPolicy(), spark=spark, **flags)
-
-
-def _run_table(run: Run, step: Step, report: Report, *, holder: str, wait: bool) -> Report:
-    personal = bool(datasets_of(run.plan, step.table))
-    with (
-        explained(run.workspace, f"Writing {step.table}", personal=personal),
-        with_stacks(run, step, holder=holder, wait=wait, after_start=after_start) as ready,
-    ):
-        withdraw(run.workspace, run.plan, step)  # It comes first, so that it happens even if the write is refused.
-        return run_step(ready, step, report)
 
 
 def _chosen_steps(plan: Plan, pipeline: str, tables: Iterable[str] | None) -> list[Step]:
@@ -170,7 +149,7 @@ def _run_steps(run: Run, steps: list[Step], outcome: Outcome) -> None:
             report.progress(0)
             try:
                 keep_only(stacks_of(step, run.workspace))
-                _run_table(run, step, report, holder=holder, wait=True)
+                run_table(run, step, report, holder=holder, wait=True)
             except PilakeError as error:
                 outcome.errors[step.table] = error
             report.progress(1, 1)

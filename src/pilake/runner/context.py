@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Protocol
 
 from pilake.engines.base import Engine
 from pilake.engines.spark.engine import SparkRunner
 from pilake.engines.sql import SqlEngine
+from pilake.pipeline.context import TemplateContext
 from pilake.pipeline.plan import Plan
 from pilake.workspace import Workspace
 
@@ -36,7 +38,12 @@ class Run:
     id: str  # the same when a run is tried again, so that an append is not repeated
     policy: Policy
     spark: SparkRunner = field(default_factory=SparkRunner)
+    context: TemplateContext | None = None  # An erasure builds tables outside any pipeline's run, and has none.
+    triggered: datetime = field(default_factory=lambda: datetime.now(UTC))
+    catching_up: bool = False  # The run is one of a backfill, or may be making up a missed tick.
     rebuild: bool = False
+    where: str | None = None  # A condition that limits a rebuild to some rows.
+    force: bool = False  # Tables that would be skipped are built.
     allow_deletes: bool = False
 
     def engine(self, name: str) -> Engine:

@@ -12,6 +12,8 @@ from pilake.lake.selection import Selection
 from pilake.lake.session import Session
 from pilake.lake.state import State
 from pilake.lake.writing import TableWriter
+from pilake.pipeline.context import TemplateContext
+from pilake.pipeline.purposes import datasets_of
 from pilake.pipeline.steps import DerivedStep
 from pilake.runner.context import Run
 from pilake.runner.inputs import Inputs, open_inputs
@@ -70,7 +72,13 @@ class Build:
 
     def compute(self, session: Session, unfiltered: Mapping[str, Selection]) -> AbstractContextManager[str]:
         computation = Computation(
-            step=self.step, session=session, scratch=self.writer.scratch, unfiltered=unfiltered, setup=self.setup
+            step=self.step,
+            session=session,
+            scratch=self.writer.scratch,
+            unfiltered=unfiltered,
+            personal=bool(datasets_of(self.run.plan, self.step.table)),
+            facts=(self.run.context or TemplateContext.of(self.step.file.pipeline)).as_json(),
+            setup=self.setup,
         )
         return self.run.engine(self.step.code.engine).compute(computation)
 

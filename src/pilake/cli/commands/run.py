@@ -28,15 +28,17 @@ def run(
     if airflow:
         _run_in_airflow(workspace, name, allow_deletes)
         return
+    from pilake.project.request import Request
     from pilake.project.running import run_pipeline
 
-    _finish(run_pipeline(workspace, name, allow_deletes=allow_deletes, watch=progress_bars))
+    _finish(run_pipeline(workspace, name, Request(allow_deletes=allow_deletes), watch=progress_bars))
 
 
 @app.command()
 def rebuild(table: str, yes: Annotated[bool, typer.Option("--yes", help="Do it.")] = False) -> None:
     """Build a table again from nothing, with its present settings."""
     from pilake.pipeline.loading import load_plan
+    from pilake.project.request import Request
     from pilake.project.running import run_pipeline, stored_rows
 
     workspace = Workspace.find()
@@ -47,7 +49,7 @@ def rebuild(table: str, yes: Annotated[bool, typer.Option("--yes", help="Do it."
         now = f"its {rows:,} row(s), which `pilake restore` can bring back until upkeep removes them"
     source = "what its source holds now" if step.layer == "bronze" else "what its inputs show now"
     require_yes(yes, f"This would build {step.table} from {source}, replacing {now}.")
-    _finish(run_pipeline(workspace, step.pipeline, tables=[step.table], rebuild=True, watch=progress_bars))
+    _finish(run_pipeline(workspace, step.pipeline, Request(tables=[step.table], rebuild=True), watch=progress_bars))
 
 
 @app.command()

@@ -1,0 +1,21 @@
+"""Writes one table of a run, with its stacks up."""
+
+from pilake.lake.report import Report
+from pilake.pipeline.purposes import datasets_of
+from pilake.pipeline.steps import Step
+from pilake.project.stacks import after_start
+from pilake.project.unexpected import explained
+from pilake.runner.context import Run
+from pilake.runner.stacks import with_stacks
+from pilake.runner.step import run_step
+from pilake.serving.access import withdraw
+
+
+def run_table(run: Run, step: Step, report: Report, *, holder: str, wait: bool) -> Report:
+    personal = bool(datasets_of(run.plan, step.table))
+    with (
+        explained(run.workspace, f"Writing {step.table}", personal=personal),
+        with_stacks(run, step, holder=holder, wait=wait, after_start=after_start) as ready,
+    ):
+        withdraw(run.workspace, run.plan, step)  # It comes first, so that it happens even if the write is refused.
+        return run_step(ready, step, report)
