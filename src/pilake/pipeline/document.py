@@ -1,5 +1,6 @@
 """YAML as editors save it, with the line of every key."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -74,6 +75,8 @@ def read_document(path: Path) -> Document:
 def _advice(text: str, line: int) -> str:
     if "\t" in "".join(text.split("\n")[line : line + 1]):
         return "Indent with spaces, not tabs."
+    if re.search(r"[:\[,-]\s*\{\{", "".join(text.split("\n")[line : line + 1])):
+        return 'Quote a value that starts with {{, as in day: "{{ ds }}".'
     return "Check the indentation, and quote a value that holds `: ` or starts with * @ or %."
 
 

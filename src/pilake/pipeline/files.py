@@ -11,9 +11,10 @@ from pydantic_core import ErrorDetails
 
 from pilake.pipeline.base import BronzeSpec, Name
 from pilake.pipeline.derived import DerivedSpec
-from pilake.pipeline.document import Document, Location, UnreadableError, read_document
+from pilake.pipeline.document import MAX_BYTES, Document, Location, UnreadableError, read_document
 from pilake.pipeline.model import LAYERS, Pipeline
 from pilake.pipeline.problems import Problem, suggestion
+from pilake.pipeline.serving import TIERS
 from pilake.pipeline.sources import Source
 
 
@@ -25,6 +26,14 @@ class PipelineFile:
     pipeline: Pipeline = field(default_factory=Pipeline)  # its valid parts
     invalid: set[str] = field(default_factory=set)  # tables that are declared, but with mistakes
     problems: list[Problem] = field(default_factory=list)
+    unparsed: str | None = None  # Its text, if that is not valid YAML.
+
+    def may_declare(self, name: str) -> bool:
+        """Whether a table, a view or a dashboard may be missing from the plan because of a mistake in this file."""
+        return any(name == declared or name.startswith(f"{declared}_") for declared in self.invalid)
+
+    def mentions(self, word: str) -> bool:
+        return word in (self.unparsed or str(self.document.data)).lower()
 
     def complain(self, location: Location, message: str, *, warning: bool = False) -> None:
         self.problems.append(Problem(self.path, self.document.line(*location), message.strip(), self.name, warning))
@@ -38,6 +47,9 @@ def read_pipeline(path: Path, root: Path) -> PipelineFile:
         file.document = read_document(path)
     except UnreadableError as error:
         file.problems.append(Problem(file.path, error.line, str(error), file.name))
+        with path.open("rb") as raw:
+            file.unparsed = raw.read(MAX_BYTES).replace(b"\0", b"").decode("ascii", "ignore")
+        file.invalid = _possible_names(file.unparsed)
         return file
     except OSError as error:
         file.complain((), f"The file cannot be read: {error.strerror}.")
@@ -52,6 +64,12 @@ def read_pipeline(path: Path, root: Path) -> PipelineFile:
     pipeline = _validate(file, (), Pipeline, settings) or Pipeline()
     file.pipeline = pipeline.model_copy(update={layer: _tables(file, layer, data.get(layer)) for layer in LAYERS})
     return file
+
+
+def _possible_names(text: str) -> set[str]:
+    """All that a file with a syntax error might declare. Any word that looks like a key may name a table."""
+    keys = {first or other for first, other in re.findall(r"""(?m)^[ \t]*(\w+)|\b(\w+)["']?[ \t]*:""", text)}
+    return {f"{block}.{key}" for block in (*LAYERS, *TIERS, "dashboards") if block in keys for key in keys}
 
 
 def _tables(file: PipelineFile, layer: str, block: Any) -> dict[str, Any]:

@@ -47,7 +47,7 @@ def _link(plan: Plan, step: Step) -> None:
         table = stored_name(name)
         layer = table.partition(".")[0]
         if table not in plan.owners:
-            if not _declared_with_mistakes(plan, table):
+            if not any(file.may_declare(table) for file in plan.files.values()):
                 step.complain_of_input(name, f"No pipeline writes {name}. {_meant(plan, step, table)}")
         elif layer not in _MAY_READ[step.layer]:
             advice = "Read it through a silver table." if layer == "bronze" else f"Move {step.table} to gold."
@@ -64,8 +64,3 @@ def _meant(plan: Plan, step: Step, table: str) -> str:
     if same_name := [owned for owned in others if owned.partition(".")[2] == table.rpartition(".")[2]]:
         return f"Did you mean `{same_name[0]}`?"
     return suggestion(table, others, "Declare it in a pipeline file.")
-
-
-def _declared_with_mistakes(plan: Plan, table: str) -> bool:
-    declared = {name for file in plan.files.values() for name in file.invalid}
-    return table in declared or table.rpartition("_")[0] in declared

@@ -18,7 +18,9 @@ class Plan:
 
     @property
     def problems(self) -> list[Problem]:
-        return sorted({problem for file in self.files.values() for problem in file.problems})
+        """A syntax error comes first, since others may follow from it."""
+        found = sorted({problem for file in self.files.values() for problem in file.problems})
+        return sorted(found, key=lambda problem: self.files[problem.pipeline].unparsed is None)
 
     @property
     def sources(self) -> list[SourceStep]:

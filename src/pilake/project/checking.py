@@ -1,10 +1,17 @@
 """Finds the mistakes in a workspace's files, without moving data."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from pilake.errors import ConfigError
+from pilake.errors import ConfigError, PilakeError
+from pilake.lake.catalog import Lake
+from pilake.lake.snapshot import Snapshot
 from pilake.pipeline.loading import load_plan
+from pilake.pipeline.plan import Plan
+from pilake.pipeline.purposes import lineage
+from pilake.pipeline.steps import DerivedStep, Step
 from pilake.privacy.undeclared import warn_of_cpfs
+from pilake.project.binding import bind_plan
 from pilake.stacks.definition import stack_names
 from pilake.stacks.machine import Machine
 from pilake.workspace import Workspace
@@ -21,12 +28,47 @@ class Checked:
 def check_workspace(workspace: Workspace) -> Checked:
     plan = load_plan(workspace)
     warn_of_cpfs(plan, workspace)
+    stored, warnings = None, []
+    try:
+        stored = _stored_tables(workspace, plan)
+    except (PilakeError, OSError) as error:
+        warnings.append(f"warning: Nothing was checked against the stored tables, which cannot be read. {error}")
+    bind_plan(workspace, plan, stored)
+    _warn_of_false_versions(plan, stored or {})
     return Checked(
         pipelines=len(plan.files),
         tables=len(plan.steps),
         mistakes=[*(str(problem) for problem in plan.problems if not problem.warning), *_stack_mistakes(workspace)],
-        warnings=[str(problem) for problem in plan.problems if problem.warning],
+        warnings=[*warnings, *(str(problem) for problem in plan.problems if problem.warning)],
     )
+
+
+def _stored_tables(workspace: Workspace, plan: Plan) -> dict[str, Snapshot]:
+    lake = Lake(workspace)
+    present = set(lake.names())
+    with ThreadPoolExecutor(4) as pool:
+        found = pool.map(lake.snapshot, [table for table in plan.owners if table in present])
+        return {snapshot.name: snapshot for snapshot in found if snapshot}
+
+
+def _warn_of_false_versions(plan: Plan, stored: dict[str, Snapshot]) -> None:
+    """A history table cannot tell a value that has changed from one that is now worked out in another way."""
+
+    def recoded(step: Step) -> bool:
+        logic = stored[step.table].state.logic if step.table in stored else ""
+        return isinstance(step, DerivedStep) and bool(logic) and logic != step.code.digest()
+
+    for step in plan.derived:
+        if step.spec.write_mode.versioned and step.table in stored and not plan.errors(step.pipeline):
+            changed = [one.table for one in lineage(plan, step.table) if recoded(one)]
+            if changed:
+                step.complain(
+                    f"{step.table} is a history table, and the code of {' and '.join(changed)} has changed. Each key "
+                    "whose tracked values now come out otherwise will get a new version, although its source did "
+                    f"not change. See how many with `pilake run +{step.table} --dry-run`.",
+                    step.spec.code_key,
+                    warning=True,
+                )
 
 
 def _stack_mistakes(workspace: Workspace) -> list[str]:

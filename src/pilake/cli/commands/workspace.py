@@ -36,11 +36,11 @@ def init(
 
 @app.command()
 def check() -> None:
-    """Validate every pipeline without moving data."""
+    """Validate every pipeline, and its SQL against the columns that are known, without moving data."""
     from pilake.project.checking import check_workspace
 
     found = check_workspace(Workspace.find())
-    for problem in (*found.warnings, *found.mistakes):
+    for problem in (*found.mistakes, *found.warnings):
         print(problem)
     if found.mistakes:
         print(f"{len(found.mistakes)} mistake(s).")

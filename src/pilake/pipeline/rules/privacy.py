@@ -3,6 +3,7 @@
 import re
 from typing import TYPE_CHECKING
 
+from pilake.pipeline.files import PipelineFile
 from pilake.pipeline.lineage import Relation
 from pilake.pipeline.names import plain_name
 from pilake.pipeline.ownership import Ownership, subject_not_kept
@@ -66,12 +67,20 @@ def _check_broken_inputs(plan: "Plan", step: Step) -> None:
     for name in (*step.inputs, *step.lookups):
         table = stored_name(name)
         for file in plan.files.values() if table not in plan.owners else ():
-            broken = file.name != step.pipeline and {table, table.rpartition("_")[0]} & file.invalid
-            anywhere = any(map(personal_of, plan.steps.values())) and not table.startswith("bronze.")
-            if broken and (anywhere or "personal" in str(file.document.data)):
+            broken = file.name != step.pipeline and file.may_declare(table)
+            if broken and (stated_purpose(step) or _may_be_personal(plan, file, table)):
                 step.complain_of_input(
                     name, f"{name} may hold personal data, and {file.path} has a mistake. Correct it."
                 )
+
+
+def _may_be_personal(plan: "Plan", file: PipelineFile, table: str) -> bool:
+    """Whether a table that a mistake hides could hold personal data, going by the words in its file."""
+    if file.mentions("personal") or table.startswith("bronze."):
+        return file.mentions("personal")
+    hidden = any(other.invalid and other.mentions("personal") for other in plan.files.values())
+    personal = [step.name for step in plan.steps.values() if datasets_of(plan, step.table)]
+    return hidden or bool(personal and any(map(file.mentions, ["purpose", "sql_file", *personal])))
 
 
 def _check_files(plan: "Plan", step: DerivedStep, sources: list[SourceStep], workspace: Workspace) -> None:

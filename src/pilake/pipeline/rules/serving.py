@@ -8,11 +8,12 @@ from sqlglot import exp
 from pilake.pipeline.document import Location
 from pilake.pipeline.files import PipelineFile
 from pilake.pipeline.problems import suggestion
-from pilake.pipeline.purposes import is_served
+from pilake.pipeline.purposes import is_served, lineage
 from pilake.pipeline.references import BadSqlError, parse_query, references
 from pilake.pipeline.rules.order import cycles
 from pilake.pipeline.served import staging_name
 from pilake.pipeline.serving import TIERS, Chart
+from pilake.pipeline.steps import stored_name
 
 if TYPE_CHECKING:
     from pilake.pipeline.plan import Plan
@@ -47,7 +48,8 @@ def _check_dashboards_and_reports(plan: "Plan", dashboards: list[str], readable:
         for name, report in file.pipeline.reports.items():
             if report.sql is not None:
                 _check_query(plan, file, ("reports", name, "sql"), f"Report {name}", report.sql, readable)
-            if report.dashboard is not None and report.dashboard not in dashboards:
+            hidden = any(f"dashboards.{report.dashboard}" in other.invalid for other in plan.files.values())
+            if report.dashboard is not None and report.dashboard not in dashboards and not hidden:
                 advice = suggestion(report.dashboard, dashboards, "For one that was made in Superset, use `superset`.")
                 file.complain(("reports", name, "dashboard"), f"There is no dashboard {report.dashboard}. {advice}")
             if f"report_{name}" in plan.files:
@@ -91,10 +93,11 @@ def _why_not(plan: "Plan", name: str, readable: set[str]) -> str:
     table = name.removeprefix("staging.").replace("_", ".", 1) if name.startswith("staging.") else name
     if table.startswith("bronze") or (table in plan.owners and table not in plan.steps):
         return "but bronze and rejects are never served. Read a silver or gold table."
+    read = [table, *(stored_name(name) for step in lineage(plan, table) for name in step.inputs)]
+    if any(file.may_declare(one) for one in read if one not in plan.owners for file in plan.files.values()):
+        return ""  # That file's own mistake is reported.
     if table in plan.steps:
         return f"which is not served. If everyone who sees dashboards may read {table}, give it `serve: true`."
-    if any(table in file.invalid for file in plan.files.values()):
-        return ""  # its own mistake is reported
     near = next((known for known in sorted(readable) if known.partition(".")[2] == name), name)
     return f"which does not exist. {suggestion(near, readable, 'The views of tables are staging.LAYER_NAME.')}"
 
