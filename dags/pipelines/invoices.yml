@@ -1,5 +1,6 @@
 # yaml-language-server: $schema=pipeline.schema.json
 description: NF-e and NFC-e files become invoices with their true status, and revenue and tax by issuer, day and NCM
+when: changed
 
 bronze:
   nfe:

@@ -1,5 +1,6 @@
 description: Tracks the prices on a wish list. It needs Docker and Spark. To run it every four hours, add
   schedule "0 */4 * * *".
+when: changed
 
 bronze:
   wish_list:

@@ -1,5 +1,6 @@
 # yaml-language-server: $schema=pipeline.schema.json
 description: A salesperson dimension with history, and sales joined to it as it was on the day
+when: changed
 
 bronze:
   staff: {source: file, path: examples/salespeople/staff/*.csv, mode: incremental}

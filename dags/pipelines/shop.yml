@@ -2,6 +2,7 @@
 description: Orders from CSV files become revenue by region and month
 schedule: "0 */4 * * *"
 timezone: America/Sao_Paulo
+when: changed
 
 bronze:
   orders:

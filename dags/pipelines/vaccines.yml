@@ -3,6 +3,7 @@
 #   pilake privacy import purposes examples/vaccines/purposes.csv
 #   pilake privacy import consents examples/vaccines/consents.csv
 description: Vaccinations of the people who consented, counted by city
+when: changed
 
 bronze:
   vaccinations:

@@ -87,5 +87,7 @@ def print_summary(reports: Sequence[Report], outcomes: dict[str, str]) -> None:
 
 
 def _notes(report: Report) -> str:
+    if report.skipped:
+        return f"unchanged, skipped: {report.skipped}"
     counts = [f"{name}: {count:,}" for name, count in report.counts.items() if count or report.changed]
     return ", ".join(counts if report.changed else ["unchanged", *counts])

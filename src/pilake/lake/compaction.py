@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 
 from pilake.errors import PilakeError
 from pilake.lake.commits import Change
+from pilake.lake.contents import compacted_state
 from pilake.lake.parquet import FILE_BYTES
 from pilake.lake.snapshot import DataFile, Snapshot
 from pilake.lake.writing import TableWriter
@@ -39,7 +40,7 @@ def compact(writer: TableWriter, table: str) -> int:
         change = Change(
             schema=snapshot.schema, add=added, remove=files, data_change=False, note={"operation": "compact"}
         )
-        writer.amend(table, change)
+        writer.amend(table, change, compacted_state(writer.snapshot(table) or snapshot, files, added))
         merged += len(files)
     return merged
 

@@ -33,6 +33,8 @@ class Report:
     on_progress: Callable[[float, float | None], None] | None = field(default=None, repr=False, compare=False)
 
     def __str__(self) -> str:
+        if self.skipped:
+            return f"{self.table} is unchanged, and was skipped: {self.skipped}"
         figures = [f"{getattr(self, name):,} {name}" for name in ("read", "written", "rejected", "rescued")]
         figures += [f"{name}: {count:,}" for name, count in self.counts.items()]
         figures += [f"check {check.name} failed: {check.failed:,}" for check in self.checks if check.failed]

@@ -28,8 +28,10 @@ class State:
 
     parent: str | None = None  # In a side table, such as NAME_rejects, the table whose commit makes its rows count.
     sides: dict[str, int] = field(default_factory=dict)  # The load_id that each side table must have.
+    compacted: dict[str, str] = field(default_factory=dict)  # The numbers of merged files, as `lake.contents` has them.
 
     source: dict[str, Any] = field(default_factory=dict)  # The source's cursor.
+    last_loads: dict[str, str] = field(default_factory=dict)  # Digests by which a repeated full load is recognised.
     streams: dict[str, dict[str, Any]] = field(default_factory=dict)  # For a sync of many streams, each one's rules.
     floor: int = 0  # The first load that `bronze.NAME` shows.
     replaced: dict[str, int] = field(default_factory=dict)  # For a `_source`, the load that superseded its rows.
@@ -42,6 +44,7 @@ class State:
     seen: dict[str, dict[str, Any]] = field(default_factory=dict)  # For each bronze input, its id and watermark.
     logic: str = ""  # A digest of the SQL or job that built the rows.
     built_from: str = ""  # A digest of all that the last build depended on.
+    warnings: list[str] = field(default_factory=list)  # Those of that build, which still hold while it is skipped.
     last_sk: int = 0  # The highest surrogate key ever given.
     history: dict[str, Any] = field(default_factory=dict)
     privacy: dict[str, Any] = field(default_factory=dict)  # It belongs to the policy.

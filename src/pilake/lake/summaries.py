@@ -17,9 +17,16 @@ def summary_key(table: str) -> str:
     return f"{SUMMARIES}/{table}.json"
 
 
+def read_summary(store: Store, table: str) -> dict[str, Any]:
+    """One that is missing or damaged is empty, and the next run replaces it."""
+    try:
+        return dict(json.loads(store.get(summary_key(table)) or b"{}"))
+    except (ValueError, TypeError):
+        return {}
+
+
 def update_summary(store: Store, table: str, **fields: Any) -> None:
-    earlier = json.loads(store.get(summary_key(table)) or b"{}")
-    store.put(summary_key(table), json.dumps({**earlier, "table": table, **fields}).encode())
+    store.put(summary_key(table), json.dumps({**read_summary(store, table), "table": table, **fields}).encode())
 
 
 def table_facts(snapshot: "Snapshot") -> dict[str, Any]:
@@ -30,9 +37,13 @@ def table_facts(snapshot: "Snapshot") -> dict[str, Any]:
     return {"rows": snapshot.rows, "bytes": snapshot.size, "version": snapshot.version, "columns": columns}
 
 
-def run_facts(report: Report, error: str | None) -> dict[str, Any]:
+def run_facts(report: Report, error: str | None, earlier: dict[str, Any]) -> dict[str, Any]:
     now = datetime.now(UTC).isoformat(timespec="seconds")
     facts: dict[str, Any] = {"run": asdict(replace(report, on_progress=None)), "ran_at": now, "error": error}
-    if report.checks or report.changed:  # a run with nothing new leaves the last results standing
+    if report.checks or report.changed:
         facts["checks"] = [asdict(check) for check in report.checks]
+        if not error:
+            facts["stored_checks"] = facts["checks"]
+    elif not error and "stored_checks" in earlier:  # The results for the rows that the table holds are shown again.
+        facts["checks"] = earlier["stored_checks"]
     return {**facts, "changed_at": now} if report.changed else facts

@@ -12,14 +12,9 @@ from sqlglot import exp
 
 from pilake.pipeline.lineage import Relation, trace
 from pilake.pipeline.ownership import UNPROVED, Ownership
-from pilake.pipeline.reach import job_modules, job_texts, sql_paths
+from pilake.pipeline.reach import job_modules, job_texts
 from pilake.pipeline.references import BadSqlError, Reference, parse_query, references
-
-_VARYING_NODES = (exp.CurrentDate, exp.CurrentTime, exp.CurrentTimestamp, exp.Localtimestamp, exp.Rand, exp.Uuid)
-_VARYING_CALLS = {
-    *("now", "today", "get_current_time", "get_current_timestamp", "transaction_timestamp"),
-    *("current_localtime", "current_localtimestamp", "uuidv4", "uuidv7"),
-}
+from pilake.pipeline.repeatable import is_repeatable
 
 
 class Code(ABC):
@@ -76,12 +71,7 @@ class Sql(Code):
         return [self.sql]
 
     def repeatable(self) -> bool | None:
-        try:
-            query = parse_query(self.sql)
-        except BadSqlError:
-            return None
-        calls = {call.name.lower() for call in query.find_all(exp.Anonymous)}
-        return not (query.find(*_VARYING_NODES, exp.TableSample) or calls & _VARYING_CALLS or sql_paths([self.sql]))
+        return is_repeatable(self.sql)
 
     def merges_rows(self) -> bool:
         try:

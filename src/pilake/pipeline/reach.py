@@ -4,6 +4,7 @@ import ast
 import fnmatch
 import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -49,9 +50,19 @@ def job_modules(job: Path) -> list[ast.Module]:
             modules.append(ast.parse(path.read_bytes()))
             for node in ast.walk(modules[-1]):
                 names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-                names += [node.module] if isinstance(node, ast.ImportFrom) and node.module else []
-                paths += {job.parent / f"{name.replace('.', '/')}.py" for name in names} - set(paths)
+                folder = job.parent
+                if isinstance(node, ast.ImportFrom):
+                    names = [f"{node.module or ''}.{alias.name}".strip(".") for alias in node.names]
+                    folder = path.joinpath(*[".."] * node.level) if node.level else folder
+                paths += sorted({file for name in names for file in _module_files(folder, name)} - set(paths))
     return modules
+
+
+def _module_files(folder: Path, name: str) -> Iterator[Path]:
+    """The files that the import of a dotted name may run, those of the packages on its way included."""
+    for part in name.split("."):
+        folder = Path(os.path.normpath(folder / part))
+        yield from (folder.with_name(f"{part}.py"), folder / "__init__.py")
 
 
 def job_texts(job: Path) -> list[str]:

@@ -1,15 +1,17 @@
 """Gives a query or a job the functions for identifiers, if it mentions one. Others pay nothing for them."""
 
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pilake.lake.catalog import Lake
-from pilake.lake.session import Session
+
+if TYPE_CHECKING:
+    from pilake.lake.session import Session
 
 _CALL = re.compile(r"(?i)\b(pseudonym|mask_cpf|normalize_cpf|is_valid_cpf)\s*[(\"']")
 
 
-def add_functions(session: Session, sql: str) -> None:
+def add_functions(session: "Session", sql: str) -> None:
     if _CALL.search(sql):
         from pilake.privacy.functions import register_in_duckdb
 
@@ -24,7 +26,20 @@ def job_setup(lake: Lake, code: str) -> dict[str, Any] | None:
     return {"module": "pilake.privacy.functions", "function": "register_in_spark", "argument": key and key.hex()}
 
 
+def key_fingerprint(lake: Lake, code: str) -> str | None:
+    """What tells one pseudonym key from another, if the code makes pseudonyms."""
+    if not _makes_pseudonyms(code):
+        return None
+    from pilake.privacy.registry import settled_key
+
+    return settled_key(lake).fingerprint
+
+
 def _key(lake: Lake, code: str) -> bytes | None:
     from pilake.privacy.registry import settled_key
 
-    return settled_key(lake).pseudonym_key if "pseudonym" in map(str.lower, _CALL.findall(code)) else None
+    return settled_key(lake).pseudonym_key if _makes_pseudonyms(code) else None
+
+
+def _makes_pseudonyms(code: str) -> bool:
+    return "pseudonym" in map(str.lower, _CALL.findall(code))

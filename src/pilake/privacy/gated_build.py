@@ -27,6 +27,7 @@ from pilake.privacy.records import Record
 from pilake.privacy.registry import Registry
 from pilake.privacy.repair import Repair, Repairer
 from pilake.privacy.replay import keep_replayed, replay
+from pilake.privacy.stamps import gate_stamp
 from pilake.privacy.terms import Terms
 from pilake.runner.context import Run
 from pilake.runner.inputs import Inputs
@@ -43,6 +44,7 @@ class GatedBuild(ConfinedBuild):
     ) -> None:
         super().__init__(run, step, writer, report)
         self._erasing = erasing
+        self.provisional |= erasing
         self._terms = Terms(Registry(writer.lake), run.plan, step.table)
         self._prover = Prover(writer.lake, run.plan)
         self._record = Record(step.table, self._terms.purpose, run.id, self._terms.registry.version)
@@ -67,8 +69,6 @@ class GatedBuild(ConfinedBuild):
         for name, count in (("rows withheld", record.rows_withheld), ("values withheld", record.values_withheld)):
             if count:
                 self.report.count(name, count)
-        if count := sum(tally.bad_identifier for tally in record.tallies.values()):
-            self.report.warn(f"{count:,} row(s) were withheld because their identifier is masked, invalid or missing.")
 
     def patch_for_erasure(self) -> bool:
         """Take erased people out of the stored rows. Gives whether that is all, or the table must be built too."""
@@ -90,6 +90,10 @@ class GatedBuild(ConfinedBuild):
         self.rebuild |= self._repair.rebuild
         replays = self.step.incremental and (self.rebuild or self._repair.replay)
         super().write(inputs.from_the_start() if replays else inputs)
+
+    def stamp(self, inputs: Inputs) -> object:
+        """It is taken from the registry as this build has read it, since an import may have come in between."""
+        return gate_stamp(self._terms.registry, self.run.plan, self.step, inputs)
 
     def prepare(self, target: Target, inputs: Inputs) -> Outcome:
         step, session, mode = self.step, target.session, self.step.spec.write_mode
@@ -115,12 +119,14 @@ class GatedBuild(ConfinedBuild):
         return outcome
 
     def commit(self, outcome: Outcome, state: State) -> None:
-        super().commit(outcome, self._with_privacy(state))
+        if count := sum(tally.bad_identifier for tally in self._record.tallies.values()):
+            self.report.warn(f"{count:,} row(s) were withheld because their identifier is masked, invalid or missing.")
         if (loss := never_rebuilt(self.step)) and not with_declaration(self.step, self._proved).subjects:
             self.report.warn(
                 f"It cannot be proved whose its rows are, and a rebuild would lose {loss}, so a revocation or an "
                 "erasure will stop this table. If each row is about one person, name the column with `subject`."
             )
+        super().commit(outcome, self._with_privacy(state))
 
     def _with_privacy(self, state: State) -> State:
         return replace(state, privacy=replace(self._new, proof=self._prover.saved(self.step, self._proved)).saved())
@@ -153,8 +159,9 @@ class GatedBuild(ConfinedBuild):
     def _require_up_to_date(self, name: str, owner: DerivedStep, state: State) -> None:
         theirs, terms = Applied.of(state), Terms(self._terms.registry, self.run.plan, name)
         behind = len(terms.erased_since(theirs)) or (theirs.rules != terms.rules and terms.by_consent)
-        if not (behind or self._erasing or state.run_id == self.run.id):
-            behind = len(terms.changes(theirs, terms.now())[0])
+        if not (behind or self._erasing) and len(terms.changes(theirs, terms.now())[0]):
+            self.provisional = True  # A revocation that arrives during a run takes effect in the next one.
+            behind = state.run_id != self.run.id
         if not (behind or self._erasing) and theirs.from_format_1:
             behind = len(terms.ever_revoked()) or len(terms.erased_since(Applied()))
         if behind:

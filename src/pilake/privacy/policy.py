@@ -10,10 +10,12 @@ from pilake.errors import PilakeError
 from pilake.pipeline.purposes import datasets_of
 
 if TYPE_CHECKING:
+    from pilake.lake.catalog import Lake
     from pilake.lake.report import Report
     from pilake.lake.writing import TableWriter
     from pilake.pipeline.steps import DerivedStep, SourceStep
     from pilake.runner.context import Run
+    from pilake.runner.inputs import Inputs
     from pilake.sources.base import Event
 
 
@@ -45,3 +47,13 @@ class ConsentPolicy:
             from pilake.privacy.confined_build import ConfinedBuild
 
             ConfinedBuild(run, step, writer, report).execute()
+
+    def stamp(self, run: "Run", step: "DerivedStep", lake: "Lake", inputs: "Inputs") -> object:
+        if datasets_of(run.plan, step.table):
+            from pilake.privacy.registry import Registry
+            from pilake.privacy.stamps import gate_stamp
+
+            return gate_stamp(Registry(lake), run.plan, step, inputs)
+        from pilake.privacy.calls import key_fingerprint
+
+        return key_fingerprint(lake, "\n".join([step.code.whole_text(), *step.conditions()]))

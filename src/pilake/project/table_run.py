@@ -1,4 +1,4 @@
-"""Writes one table of a run, with its stacks up."""
+"""Writes one table of a run, with its stacks up. A table that is skipped starts none."""
 
 from pilake.lake.report import Report
 from pilake.pipeline.purposes import datasets_of
@@ -7,15 +7,15 @@ from pilake.project.stacks import after_start
 from pilake.project.unexpected import explained
 from pilake.runner.context import Run
 from pilake.runner.stacks import with_stacks
-from pilake.runner.step import run_step
+from pilake.runner.step import run_step, skip_step
 from pilake.serving.access import withdraw
 
 
 def run_table(run: Run, step: Step, report: Report, *, holder: str, wait: bool) -> Report:
     personal = bool(datasets_of(run.plan, step.table))
-    with (
-        explained(run.workspace, f"Writing {step.table}", personal=personal),
-        with_stacks(run, step, holder=holder, wait=wait, after_start=after_start) as ready,
-    ):
-        withdraw(run.workspace, run.plan, step)  # It comes first, so that it happens even if the write is refused.
-        return run_step(ready, step, report)
+    with explained(run.workspace, f"Writing {step.table}", personal=personal):
+        withdraw(run.workspace, run.plan, step)  # It comes first, so that it happens even if nothing is written.
+        if skip_step(run, step, report):
+            return report
+        with with_stacks(run, step, holder=holder, wait=wait, after_start=after_start) as ready:
+            return run_step(ready, step, report)

@@ -13,9 +13,11 @@ from pilake.pipeline.plan import Plan
 from pilake.workspace import Workspace
 
 if TYPE_CHECKING:
+    from pilake.lake.catalog import Lake
     from pilake.lake.report import Report
     from pilake.lake.writing import TableWriter
     from pilake.pipeline.steps import DerivedStep, SourceStep
+    from pilake.runner.inputs import Inputs
     from pilake.sources.base import Event
 
 
@@ -29,6 +31,9 @@ class Policy(Protocol):
 
     def build(self, run: "Run", step: "DerivedStep", writer: "TableWriter", report: "Report") -> None:
         """Execute a `pilake.runner.derive.Build` of the table, wrapped in whatever the policy requires."""
+
+    def stamp(self, run: "Run", step: "DerivedStep", lake: "Lake", inputs: "Inputs") -> object:
+        """All of the policy that a build would depend on now, as JSON. It raises where a build would be refused."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,18 +16,21 @@ from pilake.pipeline.context import TemplateContext
 from pilake.pipeline.purposes import datasets_of
 from pilake.pipeline.steps import DerivedStep
 from pilake.runner.context import Run
-from pilake.runner.inputs import Inputs, open_inputs
+from pilake.runner.fingerprint import dependencies, fingerprint, has_fingerprint, note_unchanged
+from pilake.runner.inputs import Inputs, open_inputs, warn_of_new_code
 from pilake.writes.prepare import prepare
 from pilake.writes.target import Outcome, Target
 
 
 class Build:
-    """One build of a table, under its lock. A policy wraps it by extending `write`, `prepare` and `commit`."""
+    """One build of a table, under its lock. A policy extends `write`, `stamp`, `prepare` and `commit`."""
 
     def __init__(self, run: Run, step: DerivedStep, writer: TableWriter, report: Report) -> None:
         self.run, self.step, self.writer, self.report = run, step, writer, report
         self.rebuild = run.rebuild
         self.setup: Mapping[str, Any] | None = None
+        self.provisional = bool(run.where)  # The next run must build the table, even if nothing changes until then.
+        self._depends_on = ""
 
     def execute(self) -> None:
         state = self._starting_state()
@@ -39,11 +42,9 @@ class Build:
     def write(self, inputs: Inputs) -> None:
         step, state, outcome = self.step, self._starting_state(), Outcome()
         logic = step.code.digest()
-        if step.incremental and state.logic not in ("", logic):
-            self.report.warn(
-                "The code has changed, and applies only to new loads. "
-                f"To redo the rest, run `pilake rebuild {step.table}`."
-            )
+        warn_of_new_code(step, state, self.report)
+        if has_fingerprint(self.run, step) and not self.provisional:
+            self._depends_on = dependencies(self.run, step, inputs, self.stamp(inputs))
         if inputs.has_work or not (step.incremental and state.seen):
             with (
                 Session(self.writer.lake, self.writer.scratch) as session,
@@ -64,6 +65,9 @@ class Build:
             logic = state.logic if step.incremental and state.logic else logic
             state = replace(state, run_id=self.run.id, seen=inputs.seen, logic=logic, **outcome.state)
         self.commit(outcome, replace(state, privacy={}))
+
+    def stamp(self, inputs: Inputs) -> object:
+        return self.run.policy.stamp(self.run, self.step, self.writer.lake, inputs)
 
     def prepare(self, target: Target, inputs: Inputs) -> Outcome:
         """Run the code on the session's views of the inputs, and write the data files of its result."""
@@ -87,12 +91,21 @@ class Build:
         written = bool(outcome.change or outcome.sides)
         self.report.changed |= written
         progressed = state.privacy != writer.state.privacy or (self.step.incremental and state != writer.state)
-        if writer.base and not (written or progressed):
-            return
         change = outcome.change or Change(schema=writer.base.schema if writer.base else None)
+        if writer.base and not (written or progressed):
+            note_unchanged(writer.lake.store, writer.table, self._with_fingerprint(writer.state, change))
+            return
         operation = "rebuild" if self.rebuild else self.step.spec.write
         change.note = {"operation": operation if outcome.change else "save state", "run": self.run.id}
-        writer.commit(change, state, outcome.sides)
+        writer.commit(change, self._with_fingerprint(state, change), outcome.sides)
+
+    def _with_fingerprint(self, state: State, change: Change) -> State:
+        if not self._depends_on:
+            return replace(state, built_from="", warnings=[])
+        stored = self.writer.base.files if self.writer.base and not change.overwrite else []
+        files = {*stored, *change.add} - {*change.remove}
+        built_from = fingerprint(self.step, self._depends_on, files, state)
+        return replace(state, built_from=built_from, warnings=list(self.report.warnings))
 
     def _starting_state(self) -> State:
         stored = self.writer.state

@@ -37,10 +37,9 @@ def open_inputs(lake: Lake, plan: Plan, step: DerivedStep, state: State, report:
             report.warn(f"Nothing has been loaded into {name} yet, so this table was not built.")
             return None
         if whole is None:
-            owner = plan.owners[stored_name(name)].pipeline
-            raise PilakeError(
-                f"{step.table} reads {name}, which is not in the lake.", f"Run `pilake run {owner}` first."
-            )
+            owner = plan.owners.get(stored_name(name))  # It has none while its pipeline's file has a mistake.
+            advice = f"Run `pilake run {owner.pipeline}` first." if owner else "Run `pilake check`."
+            raise PilakeError(f"{step.table} reads {name}, which is not in the lake.", advice)
         main = mains.setdefault(whole.main.name, whole.main)  # one source's tables are read as of one commit
         snapshot = whole.snapshot
         if main.version != whole.main.version:
@@ -53,6 +52,13 @@ def open_inputs(lake: Lake, plan: Plan, step: DerivedStep, state: State, report:
             has_work = has_work or main.state.load_id > after
         selections[name] = selection_of(name, snapshot, main, after)
     return Inputs(selections, seen, has_work, watermarks)
+
+
+def warn_of_new_code(step: DerivedStep, state: State, report: Report) -> None:
+    if step.incremental and state.logic not in ("", step.code.digest()):
+        report.warn(
+            f"The code has changed, and applies only to new loads. To redo the rest, run `pilake rebuild {step.table}`."
+        )
 
 
 def _last_seen(step: DerivedStep, source: Snapshot, watermark: dict[str, Any] | None, report: Report) -> int:
@@ -73,4 +79,5 @@ def _awaits_data(lake: Lake, plan: Plan, name: str, selection: Selection | None)
     """Whether a table is, or comes from, a source that has run and has not yet shown any column."""
     if selection:
         return all(column.startswith("_") for column in selection.main.schema.names) and name.startswith("bronze")
-    return any(_awaits_data(lake, plan, other, select(lake, other)) for other in plan.owners[stored_name(name)].inputs)
+    owner = plan.owners.get(stored_name(name))
+    return any(_awaits_data(lake, plan, other, select(lake, other)) for other in (owner.inputs if owner else ()))

@@ -11,13 +11,26 @@ from pilake.lake.disk_guard import DiskGuard
 from pilake.lake.recovery_marker import require_whole
 from pilake.lake.report import Report, log
 from pilake.lake.scratch import scratch_folder
-from pilake.lake.summaries import run_facts, table_facts, update_summary
+from pilake.lake.summaries import read_summary, run_facts, table_facts, update_summary
 from pilake.lake.workers import leave_worker_summary
 from pilake.lake.writing import writing
 from pilake.pipeline.steps import DerivedStep, SourceStep, Step, stored_name
 from pilake.runner.context import Run
+from pilake.runner.skipping import reason_to_skip
 
 CONFLICT_ATTEMPTS = 5
+
+
+def skip_step(run: Run, step: Step, report: Report) -> bool:
+    """Leave a table as it is, and say why, if a build would not change it. Gives whether it was skipped."""
+    start, lake = time.monotonic(), Lake(run.workspace)
+    require_whole(lake.store)
+    report.skipped = reason_to_skip(run, step, lake, report)
+    if report.skipped:
+        report.seconds = time.monotonic() - start
+        with suppress(PilakeError, OSError):
+            _summarise(run, step, lake, report, None)
+    return bool(report.skipped)
 
 
 def run_step(run: Run, step: Step, report: Report | None = None) -> Report:
@@ -64,7 +77,7 @@ def _summarise(run: Run, step: Step, lake: Lake, report: Report, error: str | No
     facts = {
         "pipeline": step.pipeline,
         "inputs": sorted(set(map(stored_name, step.inputs))),
-        **run_facts(report, error),
+        **run_facts(report, error, read_summary(lake.store, step.outputs[0])),
     }
     main = lake.stored(step.outputs[0]) if report.changed and not error else None
     for table in step.outputs:
