@@ -67,7 +67,9 @@ def test_a_failed_run_raises_after_the_other_tables_and_keeps_their_reports(shop
     ("name", "options", "message"),
     [
         ("shpo", {}, "There is no dags/pipelines/shpo.yml. Did you mean `shop`"),
-        ("silver.orders", {}, "is a table, not a pipeline. The pipeline that writes it is `shop`"),
+        ("silver.order+", {}, "No pipeline writes silver.order. Did you mean `silver.orders`"),
+        ("shop", {"date": "01/11/2026"}, "is not a date"),
+        ("shop", {"params": {"region": "Sul"}}, "no parameter `region`"),
         ("shop", {"tables": ["silver.order"]}, "does not write silver.order. Did you mean `silver.orders`"),
         ("shop", {"run_id": ""}, "run id '' cannot be used"),
         ("shop", {"run_id": 7}, "run id 7 cannot be used"),

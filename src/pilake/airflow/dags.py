@@ -1,6 +1,6 @@
 """One DAG for each pipeline file."""
 
-from datetime import datetime, timedelta
+from datetime import date, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,15 @@ from pilake.airflow.failures import FailureNotice
 from pilake.airflow.operators import TableOperator, table_asset
 from pilake.airflow.serving import add_publish_task, report_dags
 from pilake.airflow.stacks import add_stack_tasks
+from pilake.airflow.trigger import form_fields
 from pilake.airflow.workspaces import workspace_at
 from pilake.errors import ConfigError
 from pilake.pipeline.loading import load_plan
 from pilake.pipeline.plan import Plan
 from pilake.stacks.needs import stacks_of
 from pilake.workspace import Workspace
+
+_EARLIEST = date(1970, 1, 2)  # Airflow gives a run no task if its date is before the DAG's start.
 
 
 def pipeline_dags(dag_file: str | Path) -> dict[str, DAG]:
@@ -55,8 +58,9 @@ def _build(workspace: Workspace, plan: Plan, name: str, dag_file: str) -> DAG:
         dag_id=name,
         description=pipeline.description or None,
         schedule=pipeline.schedule or (AssetAny(*assets) if assets else None),
-        start_date=datetime(2025, 1, 1, tzinfo=pendulum.timezone(pipeline.timezone)),
-        catchup=False,
+        start_date=pendulum.instance(pipeline.timetable.local(pipeline.start or _EARLIEST)),
+        catchup=pipeline.start is not None,
+        params=form_fields(plan, name),
         max_active_runs=1,
         default_args=defaults,
         tags={"pilake", *pipeline.tags},

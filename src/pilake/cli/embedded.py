@@ -10,6 +10,7 @@ import sys
 import time
 from base64 import urlsafe_b64encode
 from contextlib import ExitStack, suppress
+from datetime import datetime
 from pathlib import Path
 
 from filelock import FileLock
@@ -33,13 +34,15 @@ class EmbeddedAirflow:
         self.log = self.home / "embedded.log"
         self.home.mkdir(parents=True, exist_ok=True, mode=0o700)
 
-    def run(self, pipeline: str, conf: dict[str, bool]) -> dict[str, str]:
+    def run(self, pipeline: str, conf: dict[str, object], date: datetime | None) -> dict[str, str]:
         """Run one DAG to its end, and give each task's state."""
-        outcome = self.home / f"outcome-{os.getpid()}.json"
-        self._call([*_MODULE, pipeline, json.dumps(conf), str(outcome)])
-        states: dict[str, str] = json.loads(outcome.read_text())
-        outcome.unlink()
-        return states
+        exchange = self.home / f"run-{os.getpid()}.json"  # A parameter's value stays off the command line.
+        try:
+            exchange.write_text(json.dumps({"conf": conf, "date": date and date.isoformat()}))
+            self._call([*_MODULE, pipeline, str(exchange)])
+            return dict(json.loads(exchange.read_text()))
+        finally:
+            exchange.unlink(missing_ok=True)
 
     def _secret(self, name: str, value: str) -> str:
         """A generated value that is kept, so that every Airflow process has the same one."""

@@ -42,7 +42,7 @@ Duration = Annotated[
     timedelta, BeforeValidator(parse_duration), WithJsonSchema({"type": "string", "pattern": f"^{DURATION}$"})
 ]
 Names = Annotated[list[str], BeforeValidator(as_list, json_schema_input_type=str | list[str])]
-Mode = Literal["overwrite", "append", "incremental"]
+Mode = Literal["overwrite", "append", "incremental", "replace"]
 When = Literal["changed", "always"]
 
 

@@ -47,6 +47,10 @@ class Code(ABC):
         """Whether the same inputs always give the same result. None means that this cannot be told."""
         return None
 
+    def run_attributes(self) -> set[str]:
+        """What a job may take from its `run`, such as `ds` or `params`."""
+        return set()
+
     def merges_rows(self) -> bool:
         """Whether it is known to group, rank or limit rows, so that loads read together give less than one by one."""
         return False
@@ -60,9 +64,15 @@ class Code(ABC):
 class Sql(Code):
     engine: ClassVar[str] = "sql"
     sql: str
+    template: str = ""  # The SQL before its placeholders were filled, if it has any.
+    param_values: tuple[str, ...] = ()
 
     def text(self) -> str:
         return self.sql
+
+    def digest(self) -> str:
+        """Another date is the same code. Another value of a parameter is not."""
+        return Sql(f"{self.template} {self.param_values}").digest() if self.template else super().digest()
 
     def references(self) -> list[Reference]:
         return references(self.sql)
@@ -98,3 +108,12 @@ class SparkJob(Code):
 
     def constants(self) -> list[str]:
         return job_texts(self.path)
+
+    def run_attributes(self) -> set[str]:
+        nodes = [node for module in job_modules(self.path) for node in ast.walk(module)]
+        transforms = [node for node in nodes if isinstance(node, ast.FunctionDef) and node.name == "transform"]
+        if not any(
+            isinstance(node, ast.arg) and node.arg == "run" for one in transforms for node in ast.walk(one.args)
+        ):
+            return set()
+        return {node.attr for node in nodes if isinstance(node, ast.Attribute)}

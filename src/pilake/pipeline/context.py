@@ -1,12 +1,13 @@
 """The date and the parameters of one run, which fill a pipeline's templates."""
 
-from collections.abc import Mapping
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
-from typing import Any, Self
+from datetime import datetime
+from typing import Any
 
-from pilake.pipeline.model import Pipeline
-from pilake.pipeline.params import Value, values_of
+from pilake.pipeline.params import Value
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,14 +18,7 @@ class TemplateContext:
     data_interval_start: datetime
     data_interval_end: datetime
     params: Mapping[str, Value] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, pipeline: Pipeline, moment: datetime | None = None, params: Mapping[str, object] | None = None) -> Self:
-        """The present time and the parameters' defaults stand for what is left out."""
-        logical_date = pipeline.timetable.local(moment or datetime.now(UTC)).replace(microsecond=0)
-        start, end = pipeline.timetable.interval(logical_date)
-        values = values_of(pipeline.params, params or {})
-        return cls(logical_date=logical_date, data_interval_start=start, data_interval_end=end, params=values)
+    changed: frozenset[str] = frozenset()  # The parameters that do not have their defaults.
 
     @property
     def ds(self) -> str:
@@ -38,6 +32,14 @@ class TemplateContext:
     def ts(self) -> str:
         return self.logical_date.isoformat()
 
+    def digest_of(self, names: Iterable[str]) -> str:
+        """Tells apart the runs that give some parameters other values.
+
+        A default counts for nothing, so that a new parameter does not make each stored date look like another's.
+        """
+        changed = {name: self.params[name] for name in names if name in self.changed}
+        return short_digest(changed) if changed else ""
+
     def as_json(self) -> dict[str, Any]:
         """What a job's `run` is made from, in the job's own process."""
         moments = ("logical_date", "data_interval_start", "data_interval_end")
@@ -46,3 +48,8 @@ class TemplateContext:
             **{name: getattr(self, name).isoformat() for name in moments},
             "params": dict(self.params),
         }
+
+
+def short_digest(value: object) -> str:
+    """Stands for a run's id or its values in a table's state, which so holds none of them."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]

@@ -23,7 +23,9 @@ def _share(value: Any) -> Any:
 
 
 class SparkSettings(Spec):
-    master: str | None = Field(default=None, description="`stack`, or a cluster of your own such as spark://host:7077.")
+    master: str | None = Field(
+        default=None, description="`sail`, `stack`, `pool`, or a cluster of your own such as spark://host:7077."
+    )
     cores: int | None = Field(default=None, ge=1)
     memory: str | None = Field(default=None, pattern=r"^\d+[mMgG]$", description="For each executor, such as 2g.")
 

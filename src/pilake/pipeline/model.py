@@ -1,14 +1,16 @@
 """A whole pipeline file."""
 
-from datetime import date, datetime, timedelta
+from collections.abc import Mapping
+from datetime import UTC, date, datetime, timedelta
 from typing import Annotated, Any, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from pilake.pipeline.base import Duration, Name, Names, Spec, When, as_list
+from pilake.pipeline.context import TemplateContext
 from pilake.pipeline.derived import DerivedSpec
-from pilake.pipeline.params import RUN_OPTIONS, Params
+from pilake.pipeline.params import RUN_OPTIONS, Params, values_of
 from pilake.pipeline.schedules import Schedule, Timetable
 from pilake.pipeline.serving import Dashboard, MailedReport, Views
 from pilake.pipeline.sources import Source
@@ -84,6 +86,16 @@ class Pipeline(Spec):
     @property
     def timetable(self) -> Timetable:
         return Timetable(self.schedule, ZoneInfo(self.timezone))
+
+    def context(self, moment: datetime | None = None, params: Mapping[str, object] | None = None) -> TemplateContext:
+        """The values of one run. The present time and the parameters' defaults stand for what is left out."""
+        logical_date = self.timetable.local(moment or datetime.now(UTC)).replace(microsecond=0)
+        start, end = self.timetable.interval(logical_date)
+        values = values_of(self.params, params or {})
+        changed = frozenset(name for name, value in values.items() if value != self.params[name].default)
+        return TemplateContext(
+            logical_date=logical_date, data_interval_start=start, data_interval_end=end, params=values, changed=changed
+        )
 
 
 def json_schema() -> dict[str, Any]:

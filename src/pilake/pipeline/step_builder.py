@@ -7,6 +7,7 @@ from pilake.pipeline.files import PipelineFile
 from pilake.pipeline.problems import Problem
 from pilake.pipeline.references import BadSqlError, Reference, condition_references
 from pilake.pipeline.steps import DerivedStep, SourceStep, Step, stored_name
+from pilake.pipeline.templates.steps import read_templates
 from pilake.workspace import Workspace
 
 
@@ -15,11 +16,13 @@ def make_steps(file: PipelineFile, workspace: Workspace) -> list[Step]:
     for name, source in file.pipeline.bronze.items():
         outputs = tuple(dict.fromkeys(f"bronze.{name}{suffix}" for suffix in (*source.suffixes(), "_rejects")))
         steps.append(SourceStep(table=f"bronze.{name}", spec=source, file=file, outputs=outputs))
+        read_templates(steps[-1])
     for layer in ("silver", "gold"):
         for name, spec in getattr(file.pipeline, layer).items():
             code = _code(file, (layer, name, spec.code_key), spec, workspace)
             outputs = tuple(f"{layer}.{name}{suffix}" for suffix in spec.suffixes())
             step = DerivedStep(table=f"{layer}.{name}", spec=spec, file=file, outputs=outputs, code=code or Sql(""))
+            read_templates(step)
             found = _named_inputs(step) if code and not spec.inputs else _declared_inputs(step)
             step.inputs = tuple(dict.fromkeys(reference.name for reference in found))
             step.lookups = _lookups(step)

@@ -6,6 +6,7 @@ from pilake.pipeline.base import BronzeSpec, TableSpec
 from pilake.pipeline.code import Code
 from pilake.pipeline.derived import DerivedSpec
 from pilake.pipeline.files import PipelineFile
+from pilake.pipeline.placeholders import Placeholder
 from pilake.pipeline.problems import Problem
 
 
@@ -18,6 +19,11 @@ class Step:
     inputs: tuple[str, ...] = ()  # What its code reads, as it is written there: `bronze_all.x` stays so.
     lookups: tuple[str, ...] = ()  # What only its checks read.
     upstream: tuple[str, ...] = ()  # The steps that write its inputs, in any pipeline.
+    placeholders: tuple[Placeholder, ...] = ()  # Those of its settings, SQL and checks.
+    dated: bool = False  # Its rows depend on the run's date.
+    params: tuple[str, ...] = ()  # The parameters that its rows depend on.
+    values: str = ""  # Once it is filled for a run, a digest of the values that its rows depend on.
+    doubts: tuple[str, ...] = ()  # What each of its runs warns of.
     places: dict[str, tuple[str, int]] = field(default_factory=dict, repr=False)  # Where each input is named.
 
     @property

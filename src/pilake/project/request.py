@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
-from datetime import UTC, date, datetime
+from dataclasses import dataclass, field, replace
+from datetime import date, datetime
 
 from pilake.engines.spark.engine import SparkRunner
 from pilake.errors import ConfigError
-from pilake.pipeline.context import TemplateContext
 from pilake.pipeline.plan import Plan
 from pilake.privacy.policy import ConsentPolicy
 from pilake.runner.context import Run
@@ -19,8 +18,8 @@ _YEARS = range(1900, 2200)
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    date: Date | None = None  # The logical date. A run that has none takes the time of its trigger.
-    triggered: datetime = field(default_factory=lambda: datetime.now(UTC))
+    date: Date | None = None  # The logical date, which is now if it is left out.
+    interval: tuple[datetime, datetime] | None = None  # A DAG with data intervals of its own gives one.
     catching_up: bool = False  # The run is one of a backfill, or may be making up a missed tick.
     params: Mapping[str, object] = field(default_factory=dict)
     tables: Iterable[str] | None = None
@@ -28,18 +27,31 @@ class Request:
     where: str | None = None
     force: bool = False
     allow_deletes: bool = False
+    warnings: tuple[str, ...] = ()  # What was asked for and is not understood.
+
+    def for_each(self, plan: Plan, pipelines: Iterable[str]) -> "dict[str, Request]":
+        """Each pipeline gets the parameters that it declares. One that none declares stays, and so is refused."""
+        declared = {name: plan.pipeline(name).params for name in pipelines}
+        known = {key for params in declared.values() for key in params}
+        return {
+            name: replace(self, params={key: v for key, v in self.params.items() if key in own or key not in known})
+            for name, own in declared.items()
+        }
 
     def as_run(self, workspace: Workspace, plan: Plan, name: str, run_id: str, spark: SparkRunner) -> Run:
         pipeline = plan.pipeline(name)
-        moment = pipeline.timetable.logical_date(self.date or self.triggered)
+        moment = pipeline.timetable.logical_date(self.date) if self.date else None
+        context = pipeline.context(moment, self.params)
+        if self.interval:
+            start, end = map(pipeline.timetable.local, self.interval)
+            context = replace(context, data_interval_start=start, data_interval_end=end)
         return Run(
             workspace=workspace,
             plan=plan,
             id=run_id,
             policy=ConsentPolicy(),
             spark=spark,
-            context=TemplateContext.of(pipeline, moment, self.params),
-            triggered=self.triggered,
+            context=context,
             catching_up=self.catching_up,
             rebuild=self.rebuild,
             where=self.where,

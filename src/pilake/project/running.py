@@ -3,10 +3,11 @@
 import os
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from itertools import islice
 
 from filelock import FileLock
 
@@ -15,11 +16,12 @@ from pilake.engines.spark.submit import Submission
 from pilake.errors import ConfigError, PilakeError
 from pilake.lake.catalog import Lake
 from pilake.lake.report import Report
+from pilake.pipeline.context import short_digest
 from pilake.pipeline.loading import load_plan
 from pilake.pipeline.plan import Plan
-from pilake.pipeline.problems import suggestion
 from pilake.pipeline.steps import Step
-from pilake.project.request import Request
+from pilake.project.choosing import chosen_steps
+from pilake.project.request import Date, Request
 from pilake.project.serving import publish_or_warn
 from pilake.project.stacks import open_stacks
 from pilake.project.table_run import run_table
@@ -28,6 +30,7 @@ from pilake.stacks.needs import stacks_of
 from pilake.workspace import Workspace
 
 RESUME_SECONDS = 3600
+MAX_TICKS = 20_000
 
 # Is given the reports before any is filled in, and stays entered while the tables are written.
 Watch = Callable[[Iterable[Report]], AbstractContextManager[object]]
@@ -64,19 +67,50 @@ def run_pipeline(
     spark: SparkRunner | None = None,
     watch: Watch = nullcontext,
 ) -> Outcome:
-    """Write a pipeline's tables in order, and then publish them."""
+    """Write the tables that `name` stands for in order, and then publish them."""
     if run_id is not None and not (isinstance(run_id, str) and run_id):
         raise ConfigError(f"The run id {run_id!r} cannot be used.", "Give some text, or leave it out.")
     plan = load_plan(workspace)
-    steps = _chosen_steps(plan, name, request.tables)
+    steps = chosen_steps(plan, name, request.tables)
+    requests = request.for_each(plan, [step.pipeline for step in steps] or [name])
     outcome = Outcome({step.table: Report(step.table) for step in steps})
     run_id = run_id or (f"rebuild_{uuid.uuid4().hex[:8]}" if request.rebuild else None)
-    with nullcontext(run_id) if run_id else _resumable_id(workspace, name) as chosen_id:
-        run = request.as_run(workspace, plan, name, chosen_id, spark or SparkRunner())
+    with nullcontext(run_id) if run_id else _resumable_id(workspace, name, request) as chosen_id:
+        runs = {
+            key: one.as_run(workspace, plan, key, chosen_id, spark or SparkRunner()) for key, one in requests.items()
+        }
         with watch(outcome.reports.values()):
-            _run_steps(run, steps, outcome)
-    publish_or_warn(workspace, plan, name)
+            _run_steps(runs, steps, outcome)
+    for pipeline in runs:
+        publish_or_warn(workspace, plan, pipeline)
     return outcome
+
+
+def ticks_of(workspace: Workspace, name: str, first: Date, last: Date | None) -> list[datetime]:
+    """The logical dates of a backfill."""
+    plan = load_plan(workspace)
+    timetable = plan.pipeline(name if name in plan.files else chosen_steps(plan, name)[0].pipeline).timetable
+    ticks = list(islice(timetable.ticks(first, last or datetime.now(UTC)), MAX_TICKS + 1))
+    if not ticks:
+        raise ConfigError(
+            f"The schedule has no tick from {first} to {last or 'now'}.", "Widen the range, or use --date."
+        )
+    if len(ticks) > MAX_TICKS:
+        raise ConfigError(f"That range has more than {MAX_TICKS:,} runs.", "Backfill it in parts.")
+    return ticks
+
+
+def prepared(
+    workspace: Workspace, plan: Plan, step: Step, run_id: str, request: Request, spark: SparkRunner | None = None
+) -> tuple[Run, Step] | None:
+    """A scheduler's run, and its step with the run's values. None means that the run asks only for other tables."""
+    if request.tables is not None:
+        chosen = {one.table: one for one in chosen_steps(plan, step.pipeline, request.tables)}
+        if step.table not in chosen:
+            return None
+        step = chosen[step.table]
+    run = request.as_run(workspace, plan, step.pipeline, run_id, spark or SparkRunner())
+    return run, run.filled(step)
 
 
 def run_task(
@@ -91,8 +125,14 @@ def run_task(
 
     A stack that does not fit in memory yet is not waited for: the error says when to ask again.
     """
-    run = request.as_run(workspace, plan, step.pipeline, run_id, SparkRunner(submit=submit))
-    return run_table(run, step, Report(step.table), holder=run_id, wait=False)
+    report = Report(step.table)
+    found = prepared(workspace, plan, step, run_id, request, SparkRunner(submit=submit))
+    if found is None:
+        report.skipped = "the run asks only for other tables"
+        return report
+    for warning in (*request.warnings, *step.doubts):
+        report.warn(warning)
+    return run_table(*found, report, holder=run_id, wait=False)
 
 
 def stored_rows(workspace: Workspace, step: Step) -> int | None:
@@ -101,26 +141,11 @@ def stored_rows(workspace: Workspace, step: Step) -> int | None:
     return stored.rows if stored else None
 
 
-def _chosen_steps(plan: Plan, pipeline: str, tables: Iterable[str] | None) -> list[Step]:
-    if pipeline in plan.steps or pipeline in plan.owners:
-        owner = plan.step(pipeline).pipeline
-        raise ConfigError(f"{pipeline} is a table, not a pipeline.", f"The pipeline that writes it is `{owner}`.")
-    steps = plan.ordered(pipeline)
-    if tables is None:
-        return steps
-    own = {name: step.table for step in steps for name in (step.table, *step.outputs)}
-    wanted = [tables] if isinstance(tables, str) else list(tables)
-    for table in wanted:
-        if table not in own:
-            listed = f"Its tables are: {', '.join(step.table for step in steps) or 'none yet'}."
-            raise ConfigError(f"The pipeline {pipeline} does not write {table}.", suggestion(table, own, listed))
-    return [step for step in steps if step.table in map(own.get, wanted)]
-
-
 @contextmanager
-def _resumable_id(workspace: Workspace, pipeline: str) -> Iterator[str]:
-    """An id for a run. One that follows an interrupted run, or overlaps another, takes over its id."""
-    marker = workspace.local_dir / "running" / pipeline
+def _resumable_id(workspace: Workspace, name: str, request: Request) -> Iterator[str]:
+    """An id for a run. One that follows an interrupted run of the same request, or overlaps it, takes over its id."""
+    values = [str(request.date), repr(sorted(request.params.items()))] if request.date or request.params else None
+    marker = workspace.local_dir / "running" / (f"{name}@{short_digest(values)}" if values else name)
     marker.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{marker}.lock"):
         recent = marker.exists() and time.time() - marker.stat().st_mtime < RESUME_SECONDS
@@ -130,8 +155,9 @@ def _resumable_id(workspace: Workspace, pipeline: str) -> Iterator[str]:
     marker.unlink(missing_ok=True)
 
 
-def _run_steps(run: Run, steps: list[Step], outcome: Outcome) -> None:
+def _run_steps(runs: Mapping[str, Run], steps: list[Step], outcome: Outcome) -> None:
     """A stack stays up from one step to the next, until the first step that does not need it."""
+    run = next(iter(runs.values()))
     holder = f"{run.id} (process {os.getpid()})"  # Overlapping runs can share an id.
     held: list[str] = []
 
@@ -149,7 +175,9 @@ def _run_steps(run: Run, steps: list[Step], outcome: Outcome) -> None:
             report.progress(0)
             try:
                 keep_only(stacks_of(step, run.workspace))
-                run_table(run, step, report, holder=holder, wait=True)
+                for warning in step.doubts:
+                    report.warn(warning)
+                run_table(runs[step.pipeline], runs[step.pipeline].filled(step), report, holder=holder, wait=True)
             except PilakeError as error:
                 outcome.errors[step.table] = error
             report.progress(1, 1)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Protocol
 
 from pilake.engines.base import Engine
@@ -10,13 +9,14 @@ from pilake.engines.spark.engine import SparkRunner
 from pilake.engines.sql import SqlEngine
 from pilake.pipeline.context import TemplateContext
 from pilake.pipeline.plan import Plan
+from pilake.pipeline.steps import DerivedStep, SourceStep, Step
+from pilake.pipeline.templates.steps import S, filled
 from pilake.workspace import Workspace
 
 if TYPE_CHECKING:
     from pilake.lake.catalog import Lake
     from pilake.lake.report import Report
     from pilake.lake.writing import TableWriter
-    from pilake.pipeline.steps import DerivedStep, SourceStep
     from pilake.runner.inputs import Inputs
     from pilake.sources.base import Event
 
@@ -44,12 +44,18 @@ class Run:
     policy: Policy
     spark: SparkRunner = field(default_factory=SparkRunner)
     context: TemplateContext | None = None  # An erasure builds tables outside any pipeline's run, and has none.
-    triggered: datetime = field(default_factory=lambda: datetime.now(UTC))
     catching_up: bool = False  # The run is one of a backfill, or may be making up a missed tick.
     rebuild: bool = False
     where: str | None = None  # A condition that limits a rebuild to some rows.
     force: bool = False  # Tables that would be skipped are built.
     allow_deletes: bool = False
+
+    def context_of(self, step: Step) -> TemplateContext:
+        return self.context or step.file.pipeline.context()
+
+    def filled(self, step: S) -> S:
+        """The step with this run's date and parameters in its SQL and settings."""
+        return filled(step, self.context_of(step), self.workspace)
 
     def engine(self, name: str) -> Engine:
         engines: dict[str, Engine] = {"sql": SqlEngine(), "spark": self.spark}

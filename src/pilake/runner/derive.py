@@ -12,7 +12,6 @@ from pilake.lake.selection import Selection
 from pilake.lake.session import Session
 from pilake.lake.state import State
 from pilake.lake.writing import TableWriter
-from pilake.pipeline.context import TemplateContext
 from pilake.pipeline.purposes import datasets_of
 from pilake.pipeline.steps import DerivedStep
 from pilake.runner.context import Run
@@ -81,7 +80,7 @@ class Build:
             scratch=self.writer.scratch,
             unfiltered=unfiltered,
             personal=bool(datasets_of(self.run.plan, self.step.table)),
-            facts=(self.run.context or TemplateContext.of(self.step.file.pipeline)).as_json(),
+            facts=self.run.context_of(self.step).as_json(),
             setup=self.setup,
         )
         return self.run.engine(self.step.code.engine).compute(computation)

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from datetime import UTC, datetime
 from pathlib import Path
 
 from pilake.startup import start_lightly
@@ -22,8 +23,8 @@ def migrate() -> None:
             marker.touch()
 
 
-def run(name: str, conf: str, outcome: str) -> None:
-    """Run a DAG in this process, and write each task's state to the file `outcome`."""
+def run(name: str, exchange: str) -> None:
+    """Run a DAG in this process as the file `exchange` asks, and leave each task's state in that file."""
     from airflow import settings
 
     from pilake.airflow.dags import pipeline_dags
@@ -31,8 +32,10 @@ def run(name: str, conf: str, outcome: str) -> None:
     dag = pipeline_dags(Path(settings.DAGS_FOLDER, "pilake_dags.py"))[name]
     for task in dag.tasks:
         task.retries = 0  # A person is waiting at the terminal, so a failure is shown at once.
-    dag_run = dag.test(run_conf=json.loads(conf))
-    Path(outcome).write_text(json.dumps({task.task_id: task.state for task in dag_run.get_task_instances()}))
+    asked = json.loads(Path(exchange).read_text())
+    date = datetime.fromisoformat(asked["date"]) if asked["date"] else datetime.now(UTC)
+    dag_run = dag.test(run_conf=asked["conf"], logical_date=date)
+    Path(exchange).write_text(json.dumps({task.task_id: task.state for task in dag_run.get_task_instances()}))
 
 
 if __name__ == "__main__":

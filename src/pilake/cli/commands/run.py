@@ -1,55 +1,88 @@
 """Running pipelines."""
 
 import sys
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from pilake.cli.dag_run import run_in_airflow
 from pilake.cli.output import print_summary, progress_bars, require_yes
-from pilake.project import Report
+from pilake.errors import ConfigError
 from pilake.workspace import Workspace
 
 if TYPE_CHECKING:
-    from pilake.project.running import Outcome
+    from pilake.project.request import Request
 
 app = typer.Typer()
+
+DateOption = Annotated[str | None, typer.Option("--date", help="The run's date, as in 2026-11-01. Left out: now.")]
+ParamOption = Annotated[list[str] | None, typer.Option("--param", metavar="NAME=VALUE", help="A parameter's value.")]
 
 
 @app.command()
 def run(
-    name: Annotated[str, typer.Argument(help="The pipeline in dags/pipelines/NAME.yml.")],
+    name: Annotated[
+        str,
+        typer.Argument(
+            help="The pipeline in dags/pipelines/NAME.yml, or a table. silver.orders+ adds what is made from it, "
+            "and +gold.revenue what it is made from."
+        ),
+    ],
+    date: DateOption = None,
+    first: Annotated[
+        str | None, typer.Option("--from", help="Backfill: a run for each tick of the schedule from this date.")
+    ] = None,
+    last: Annotated[str | None, typer.Option("--to", help="The backfill's last date. Left out: now.")] = None,
+    param: ParamOption = None,
+    force: Annotated[bool, typer.Option("--force", help="Also build the tables that would be skipped.")] = False,
     airflow: Annotated[bool, typer.Option("--airflow", help="Run it through embedded Airflow.")] = False,
     allow_deletes: Annotated[
         bool, typer.Option("--allow-deletes", help="Go on with deletions that a table has stopped to ask about.")
     ] = False,
 ) -> None:
-    """Run a pipeline here and now."""
-    workspace = Workspace.find()
-    if airflow:
-        _run_in_airflow(workspace, name, allow_deletes)
-        return
-    from pilake.project.request import Request
-    from pilake.project.running import run_pipeline
+    """Run a pipeline, or some of its tables, here and now."""
+    from pilake.project.request import Request, parse_date
+    from pilake.project.running import ticks_of
 
-    _finish(run_pipeline(workspace, name, Request(allow_deletes=allow_deletes), watch=progress_bars))
+    workspace = Workspace.find()
+    request = Request(date=parse_date(date), params=_params(param), force=force, allow_deletes=allow_deletes)
+    run_once = run_in_airflow if airflow else _run_here
+    if (date and first) or (last and not first):
+        raise ConfigError("Give either --date, or --from with an optional --to.")
+    if not (start := parse_date(first)):
+        raise typer.Exit(run_once(workspace, name, request))
+    for tick in ticks_of(workspace, name, start, parse_date(last)):
+        shown = tick.replace(tzinfo=None).isoformat(timespec="minutes").removesuffix("T00:00")
+        print(f"\n{shown}", flush=True)
+        if status := run_once(workspace, name, replace(request, date=tick, catching_up=True)):
+            print(f"The backfill stopped here. To go on with it, use --from {shown}.", file=sys.stderr)
+            raise typer.Exit(status)
 
 
 @app.command()
-def rebuild(table: str, yes: Annotated[bool, typer.Option("--yes", help="Do it.")] = False) -> None:
+def rebuild(
+    table: str,
+    date: DateOption = None,
+    param: ParamOption = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Do it.")] = False,
+) -> None:
     """Build a table again from nothing, with its present settings."""
     from pilake.pipeline.loading import load_plan
-    from pilake.project.request import Request
-    from pilake.project.running import run_pipeline, stored_rows
+    from pilake.project.request import Request, parse_date
+    from pilake.project.running import stored_rows
 
     workspace = Workspace.find()
     step = load_plan(workspace).step(table)
+    request = Request(date=parse_date(date), params=_params(param), tables=[step.table], rebuild=True)
     rows = stored_rows(workspace, step)
     now = "nothing"
     if rows is not None:
         now = f"its {rows:,} row(s), which `pilake restore` can bring back until upkeep removes them"
     source = "what its source holds now" if step.layer == "bronze" else "what its inputs show now"
-    require_yes(yes, f"This would build {step.table} from {source}, replacing {now}.")
-    _finish(run_pipeline(workspace, step.pipeline, Request(tables=[step.table], rebuild=True), watch=progress_bars))
+    dated = f" for {date or 'today'} alone" if step.dated else ""
+    require_yes(yes, f"This would build {step.table} from {source}{dated}, replacing {now}.")
+    raise typer.Exit(_run_here(workspace, step.pipeline, request))
 
 
 @app.command()
@@ -61,37 +94,20 @@ def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 8080) -> None:
     EmbeddedAirflow(Workspace.find()).serve(port)
 
 
-def _finish(outcome: "Outcome") -> NoReturn:
+def _params(given: list[str] | None) -> dict[str, str]:
+    pairs = [text.partition("=") for text in given or []]
+    if not all(name and equals for name, equals, _ in pairs):
+        raise ConfigError("--param takes NAME=VALUE, as in --param region=Sul.")
+    return {name: value for name, _, value in pairs}
+
+
+def _run_here(workspace: Workspace, name: str, request: "Request") -> int:
+    """Gives the command's exit status."""
+    from pilake.project.running import run_pipeline
+
+    outcome = run_pipeline(workspace, name, request, watch=progress_bars)
     words = dict.fromkeys(outcome.errors, "failed") | dict.fromkeys(outcome.not_run, "not run")
     print_summary(list(outcome.reports.values()), words)
     for error in outcome.errors.values():
         print(f"Error: {error}", file=sys.stderr)
-    raise typer.Exit(min((error.exit_code for error in outcome.errors.values()), default=0))
-
-
-def _run_in_airflow(workspace: Workspace, name: str, allow_deletes: bool) -> None:
-    from pilake.cli.embedded import EmbeddedAirflow
-    from pilake.pipeline.loading import load_plan
-    from pilake.project.summaries import LastRuns
-
-    steps = load_plan(workspace).ordered(name)
-    last_runs, embedded = LastRuns(workspace), EmbeddedAirflow(workspace)
-    print(f"Running the DAG {name} in embedded Airflow...", file=sys.stderr)
-    states = embedded.run(name, {"allow_deletes": True} if allow_deletes else {})
-    reports, errors = [], []
-    for step in steps:
-        ran = states[step.table] in ("success", "failed")
-        report, error = last_runs.of(step) if ran else (Report(step.table), None)
-        reports.append(report)
-        errors.append(error)
-    print_summary(
-        reports,
-        {task: "failed" if state == "failed" else "not run" for task, state in states.items() if state != "success"},
-    )
-    if states.pop("publish", "") == "failed":
-        print(f"Warning: publishing failed. `pilake publish` tries again. See {embedded.log}.", file=sys.stderr)
-    if any(state != "success" for state in states.values()):
-        for error in filter(None, errors):
-            print(f"Error: {error}", file=sys.stderr)
-        print(f"Airflow's log is {embedded.log}.", file=sys.stderr)
-        raise typer.Exit(1)
+    return min((error.exit_code for error in outcome.errors.values()), default=0)

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictInt, model_validator
 
 from pilake.pipeline.base import BronzeSpec, Names, Spec
+from pilake.pipeline.placeholders import as_glob
 
 _TYPE_NAMES = {
     "text": "string varchar str",
@@ -108,10 +109,10 @@ class FileSource(ReadSettings, BronzeSpec):
     path: str = Field(min_length=1, description="A file, folder or glob in the workspace, or an s3:// or web address.")
 
     def files(self) -> str:
-        return self.path
+        return as_glob(self.path)
 
     def table_files(self) -> str | None:
-        return self.path if self.format != "raw" and self.header is not False else None
+        return self.files() if self.format != "raw" and self.header is not False else None
 
     def remembers_files(self) -> bool:
         return True

@@ -16,7 +16,7 @@ class ScraperSource(BronzeSpec):
     """A Docker image that writes documents to the MongoDB named by four variables."""
 
     source: Literal["scraper"]
-    mode: Literal["append", "overwrite"] = "append"
+    mode: Literal["append", "overwrite", "replace"] = "append"
     image: str | None = Field(default=None, pattern=IMAGE, description="A ready image.")
     build: str | None = Field(default=None, min_length=1, description="A folder with a Dockerfile.")
     command: str | list[str] | None = Field(default=None, description="Replaces the image's command.")

@@ -1,0 +1,1 @@
+"""Puts the values of a run into a table's SQL and settings."""

@@ -1,0 +1,1 @@
+from tests.connectors.conftest import api, mariadb, origin  # noqa: F401
