@@ -1,10 +1,12 @@
 import json
 import sys
+from itertools import zip_longest
 from pathlib import Path
 
 import pytest
 
 SCRIPTED = [sys.executable, "-S", str(Path(__file__).with_name("scripted.py"))]
+SEVERAL = [sys.executable, "-S", str(Path(__file__).with_name("several.py"))]
 
 
 class Things:
@@ -45,3 +47,40 @@ class Things:
 @pytest.fixture
 def things(project):
     return Things(project, {"command": SCRIPTED})
+
+
+class Crm:
+    """The pipeline `p`, whose source bronze.crm has several streams."""
+
+    def __init__(self, project, how=None):
+        self.project, self._how = project, how or {"command": SEVERAL}
+        self._log = project.write("log.jsonl", "")
+
+    def add(self, **streams):
+        """Each row is an id, a dict or JSON text. The streams' rows are interleaved."""
+        with self._log.open("a") as file:
+            for rows in zip_longest(*streams.values()):
+                for stream, row in zip(streams, rows, strict=True):
+                    if row is not None:
+                        print(json.dumps([stream, {"id": row} if isinstance(row, int) else row]), file=file)
+
+    def declare(self, streams, config=None, silver=None, **keys):
+        config = {"log": str(self._log), **(config or {})}
+        source = {"source": "airbyte", **self._how, "config": config, "streams": streams, **keys}
+        self.project.pipeline("p", {"bronze": {"crm": source}, "silver": silver})
+
+    def run(self, **options):
+        return self.project.run("p", **options)["bronze.crm"]
+
+    def ids(self, *streams):
+        found = [[row[0] for row in self.project.rows(f"SELECT id FROM bronze.crm_{s} ORDER BY id")] for s in streams]
+        return found if len(found) > 1 else found[0]
+
+    def reads(self):
+        """The state that each run of the connector was given."""
+        return list(map(json.loads, self._log.with_name("reads.jsonl").read_text().splitlines()))
+
+
+@pytest.fixture
+def crm(project):
+    return Crm(project)

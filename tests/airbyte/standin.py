@@ -14,6 +14,7 @@ import subprocess
 import threading
 import time
 import uuid
+from collections import Counter
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -65,6 +66,9 @@ class Airbyte:
         self.requests, self.mistakes, self.threads = [], [], []
         self.token_seconds = 900
         self.records_per_file = 1000
+        self.generations = Counter()
+        self.attempts = 1  # a sync succeeds at this attempt
+        self.slow_starts = 0  # this many jobs do not start within the minute that the server waits
         self.outages = 0  # this many requests are answered with 503
         self.may_finish = threading.Event()  # while it is clear, a job lands its files and then stays under way
         self.may_finish.set()
@@ -90,9 +94,8 @@ class Airbyte:
                 return self._token(body)
             if self.tokens.get(token, 0) < time.monotonic():
                 raise Problem(401, "unauthorized", "Unauthorized")
-            if path == "/api/v1/jobs/get":
-                summary = {"failures": self.failures.get(body["id"], [])}
-                return {"job": {"id": body["id"]}, "attempts": [{"attempt": {"id": 0, "failureSummary": summary}}]}
+            if path.startswith("/api/v1/"):
+                return self._internal(path.removeprefix("/api/v1"), body)
             kind, _, name = path.removeprefix(f"{PUBLIC}/").partition("/")
             return (
                 self._job(method, name, query, body)
@@ -119,6 +122,9 @@ class Airbyte:
         elif name not in stored:
             raise Problem(404, "resource-not-found", f"Could not find a resource for: {name}")
         elif method != "GET":
+            if "configurations" in body:  # The server forgets the state of a stream that is no longer selected.
+                before, after = ({s["name"] for s in one["configurations"]["streams"]} for one in (stored[name], body))
+                self._clear(name, before - after)
             stored[name] |= conforming(f"{model}{method.capitalize()}Request", body)
         return conforming(f"{model}Response", _masked(stored[name]))
 
@@ -157,25 +163,40 @@ class Airbyte:
             job for job in self.jobs.values() if job["connectionId"] == connection_id and job["status"] not in FINAL
         ]
 
-    def start(self, connectionId, jobType="sync"):
-        if self.objects["connections"][connectionId]["status"] != "active":
-            raise Problem(409, "state-conflict", "Can only sync an active connection")
+    def start(self, connectionId, jobType="sync", streams=None):
+        if self.objects["connections"][connectionId]["status"] != "active" or self.slow_starts:
+            self.slow_starts = max(self.slow_starts - 1, 0)
+            raise Problem(409, "state-conflict", "Could not fulfill request")
         if self._active(connectionId):
             raise Problem(409, "try-again-later", f"A sync is already running for: {connectionId}")
         number = next(self._numbers)
         job = {"jobId": number, "connectionId": connectionId, "jobType": jobType, "status": "pending"}
         self.jobs[number] = job = job | {"startTime": "2026-01-01T00:00:00Z"}
-        self.threads.append(threading.Thread(target=self._work, args=(job,), daemon=True))
+        selected = list(self.objects["connections"][connectionId]["configurations"]["streams"])
+        self.threads.append(threading.Thread(target=self._work, args=(job, selected, streams), daemon=True))
         self.threads[-1].start()
         return job
 
-    def _work(self, job):
+    def _internal(self, path, body):
+        if path == "/jobs/get":
+            summary = {"failures": self.failures.get(body["id"], [])}
+            attempts = [{"attempt": {"id": n, "failureSummary": summary}} for n in range(self.attempts)]
+            return {"job": {"id": body["id"]}, "attempts": attempts}
+        if path == "/connections/get":
+            streams = self.objects["connections"][body["connectionId"]]["configurations"]["streams"]
+            return {"syncCatalog": {"streams": [{"stream": {"name": stream["name"]}} for stream in streams]}}
+        assert path == "/connections/reset/stream"
+        names = [stream["streamName"] for stream in body["streams"]]
+        return {"job": {"id": self.start(body["connectionId"], "reset", names)["jobId"]}, "attempts": []}
+
+    def _work(self, job, selected, only):
         try:
+            failures = []
             if job["jobType"] == "sync":
-                failures = self._sync(job)
+                for attempt in range(1, self.attempts + 1):
+                    failures = self._sync(job, selected, broken=attempt < self.attempts)
             else:
-                self.states.pop(job["connectionId"], None)
-                failures = []
+                self._clear(job["connectionId"], only or [stream["name"] for stream in selected])
         except Exception as error:
             self.mistakes.append(repr(error))
             failures = [{"failureOrigin": "airbyte_platform", "externalMessage": repr(error)}]
@@ -185,27 +206,39 @@ class Airbyte:
                 self.failures[job["jobId"]] = failures
                 job["status"] = "failed" if failures else "succeeded"
 
-    def _sync(self, job):
+    def _clear(self, connection_id, names):
+        for name in names:
+            self.states.pop((connection_id, name), None)
+
+    def _sync(self, job, selected, broken):
+        """One attempt. A broken one lands half of its records and saves no state."""
         connection = self.objects["connections"][job["connectionId"]]
         source = self.objects["sources"][connection["sourceId"]]
-        [stream] = connection["configurations"]["streams"]
-        incremental = stream["syncMode"].startswith("incremental")
-        described = {"name": stream["name"], "json_schema": {}, "supported_sync_modes": ["full_refresh", "incremental"]}
-        mode = {"sync_mode": "incremental" if incremental else "full_refresh", "destination_sync_mode": "append"}
-        inputs = {"config": source["configuration"], "catalog": {"streams": [{"stream": described, **mode}]}}
-        if incremental and job["connectionId"] in self.states:
-            inputs["state"] = [self.states[job["connectionId"]]]
+        catalog, states = [], []
+        for stream in selected:
+            incremental, key = stream["syncMode"].startswith("incremental"), (job["connectionId"], stream["name"])
+            modes = ["full_refresh", "incremental"]
+            described = {"name": stream["name"], "json_schema": {}, "supported_sync_modes": modes}
+            catalog.append({"stream": described, "sync_mode": modes[incremental], "destination_sync_mode": "append"})
+            states += [self.states[key]] if incremental and key in self.states else []
+            self.generations[key] += not incremental  # Every attempt reads a full refresh anew.
+        inputs = {"config": source["configuration"], "catalog": {"streams": catalog}}
         command = [*map(str, self.connectors[source["sourceType"]]), "read"]
-        for name, content in inputs.items():
+        for name, content in (inputs | ({"state": states} if states else {})).items():
             (path := self.folder / f"{job['jobId']}-{name}.json").write_bytes(to_json(content))
             command += [f"--{name}", str(path)]
         done = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL)
         messages = [parse_json(line) for line in done.stdout.splitlines() if line.startswith(b"{")]
         records = [message["record"] for message in messages if message["type"] == "RECORD"]
-        self._land(job, connection, stream["name"], records)
+        for stream in selected:
+            own = [record for record in records if record["stream"] == stream["name"]]
+            self._land(job, connection, stream["name"], own[: (len(own) + 1) // 2] if broken else own)
         for message in messages:
-            if message["type"] == "STATE":
-                self.states[job["connectionId"]] = message["state"]
+            if message["type"] == "STATE" and not broken:
+                name = message["state"]["stream"]["stream_descriptor"]["name"]
+                self.states[job["connectionId"], name] = message["state"]
+            elif message["type"] == "CONTROL":
+                source["configuration"] = message["control"]["connectorConfig"]["config"]
         job["rowsSynced"] = len(records)
         errors = [error for message in messages if (error := message.get("trace", {}).get("error"))]
         errors = errors or ([{"message": "Something went wrong in the connector."}] if done.returncode else [])
@@ -219,21 +252,25 @@ class Airbyte:
         keys = settings["access_key_id"], settings["secret_access_key"]
         store = Minio(urlsplit(settings["s3_endpoint"]).netloc, *keys, secure=False)
         namespace = connection.get("namespaceFormat") or ""
-        start = f"{settings['s3_bucket_path']}/{namespace}/{connection.get('prefix', '')}{stream}/"
+        start = f"{settings['s3_bucket_path']}/{namespace}/{connection.get('prefix', '')}{stream.replace(' ', '_')}/"
         start = re.sub("/+", "/", start) + f"{time.strftime('%Y_%m_%d')}_{time.time_ns() // 10**6}_"
         for part, first in enumerate(range(0, len(records), self.records_per_file)):
-            suffix, content = _file(settings["format"], job, records[first : first + self.records_per_file])
+            some, generation = (
+                records[first : first + self.records_per_file],
+                self.generations[job["connectionId"], stream],
+            )
+            suffix, content = _file(settings["format"], job, some, generation)
             store.put_object(settings["s3_bucket_name"], f"{start}{part}{suffix}", io.BytesIO(content), len(content))
 
 
-def _file(form, job, records):
+def _file(form, job, records, generation):
     flat = form["format_type"] == "Parquet" or form.get("flattening") == "Root level flattening"
     rows = [
         {
             "_airbyte_raw_id": str(uuid.uuid4()),
             "_airbyte_extracted_at": record["emitted_at"],
             "_airbyte_meta": {"sync_id": job["jobId"], "changes": record.get("meta", {}).get("changes", [])},
-            "_airbyte_generation_id": 0,
+            "_airbyte_generation_id": str(generation) if generation % 2 else generation,  # Both forms occur.
             **(record["data"] if flat else {"_airbyte_data": record["data"]}),
         }
         for record in records

@@ -6,15 +6,17 @@ from decimal import Decimal
 
 import pytest
 
+from pilake.connections import Connection
 from pilake.errors import ConfigError, TransientError
 from pilake.lake.report import Report
 from pilake.lake.store import BucketStore, open_store
 from pilake.pipeline.loading import load_plan
-from pilake.sources.airbyte import jobs, read
+from pilake.project.tables import restore_version
+from pilake.sources.airbyte import jobs, provision, read
 from pilake.sources.base import SourceContext
-from tests.airbyte.conftest import SCRIPTED, Things
+from tests.airbyte.conftest import SCRIPTED, SEVERAL, Crm, Things
 from tests.airbyte.faker import faker_program
-from tests.airbyte.standin import airbyte_server
+from tests.airbyte.standin import WORKSPACE, airbyte_server, conforming
 from tests.support.tools import ROOT, wait_for
 
 FAKER_ID = "dfd88b22-b603-4c3d-aad7-3701784586b1"
@@ -33,8 +35,18 @@ def things(project, server):
     return Things(project, {"server": "airbyte", "connector": "faker"})
 
 
+@pytest.fixture
+def crm(project, server):
+    server.connectors["faker"] = SEVERAL
+    return Crm(project, {"server": "airbyte", "connector": "faker"})
+
+
 def landed(project, folder="_airbyte"):
-    return [entry.key for entry in open_store(project.workspace).entries(folder) if not entry.key.endswith(".count")]
+    return [
+        entry.key
+        for entry in open_store(project.workspace).entries(folder)
+        if not entry.key.endswith((".count", ".sent"))
+    ]
 
 
 def statuses(server):
@@ -215,7 +227,7 @@ def test_refusals_are_not_retried(things, server):
     things.declare()
     things.run()
     next(iter(server.objects["connections"].values()))["status"] = "inactive"
-    with pytest.raises(ConfigError, match="Can only sync an active connection"):
+    with pytest.raises(ConfigError, match=r"is inactive.*enable the connection"):
         things.run()
     server.secret = "changed"
     with pytest.raises(ConfigError, match="refused the login"):
@@ -270,4 +282,96 @@ def test_a_connection_made_by_hand_is_used_as_it_is_and_lossy_doubles_are_flagge
     assert project.rows("SELECT COLUMNS('^[a-z]') FROM bronze.things") == [(1, 0.5)]
     assert any("price to Parquet as doubles" in text for text in report.warnings) == (form["format_type"] == "Parquet")
     assert landed(project, "mine") == ["mine/shop/raw_things_2/another_stream.jsonl"]
-    assert {method for method, path in server.requests if not path.startswith(("/jobs", "/app"))} == {"GET"}
+    assert {
+        method for method, path in server.requests if not path.startswith(("/jobs", "/app", "/api/v1/jobs/get"))
+    } == {"GET"}
+
+
+def test_one_job_fills_a_table_for_each_stream_and_a_stream_can_join_leave_and_go_back_alone(crm, server):
+    streams = {"users": {"mode": "incremental"}, "Order Items": {}}
+    crm.add(users=[1], orders=[10], **{"Order Items": [5]})
+    crm.declare(streams)
+    crm.run()
+    crm.add(users=[2], orders=[11], **{"Order Items": [6]})
+    crm.declare(streams | {"orders": {"mode": "incremental"}})
+    crm.run()
+    assert crm.ids("users", "orders", "order_items") == [[1, 2], [10, 11], [5, 6]]
+    assert [kind for kind, _ in statuses(server)] == ["sync", "sync"]
+
+    crm.declare(streams)
+    crm.run()
+    crm.add(orders=[12])
+    crm.declare(streams | {"orders": {"mode": "incremental"}})
+    assert crm.run().counts == {"rows in bronze.crm_orders": 3, "rows in bronze.crm_order_items": 2}
+    restore_version(crm.project.workspace, "bronze.crm_users", 0)
+    assert crm.run().counts == {"rows in bronze.crm_users": 2, "rows in bronze.crm_order_items": 2}
+    assert crm.ids("users", "orders") == [[1, 2], [10, 11, 12]]
+    assert ([len(found) for found in server.objects.values()], landed(crm.project)) == ([1, 1, 1], [])
+
+
+def test_a_rebuild_that_dies_after_the_reset_doubles_nothing(things, server):
+    things.add(1, 2)
+    things.declare(mode="incremental")
+    things.run()
+    things.declare({"exit": 1}, mode="incremental")
+    with pytest.raises(TransientError):
+        things.run(rebuild=True)
+    things.add(3)
+    things.declare(mode="incremental")
+    things.run()
+    assert things.ids() == [1, 2, 3]
+
+
+def test_a_job_that_the_server_tried_again_gives_each_row_once(crm, server):
+    server.attempts = 3
+    crm.add(users=[1, 2, 3, 4, 5], orders=[10, 11])
+    crm.declare({"users": {}, "orders": {"mode": "incremental", "key": "id"}})
+    for _ in range(4):  # Generations pass 9, where they no longer sort as text.
+        assert crm.run().warnings == []
+        assert crm.ids("users", "orders") == [[1, 2, 3, 4, 5], [10, 11]]
+    crm.declare({"users": {}, "orders": {"mode": "incremental"}})
+    assert "may have sent rows of bronze.crm_orders twice" in crm.run().warnings[0]
+
+
+def test_a_token_that_the_server_rotated_is_kept_until_the_settings_change(things, server):
+    things.add(1)
+    things.declare({"token": "first"})
+    things.run()
+    [source] = server.objects["sources"].values()
+    source["configuration"]["token"] = "rotated"
+    things.run()
+    assert things.witnessed()["config"]["token"] == "rotated"
+    things.declare({"token": "third"})
+    things.run()
+    assert things.witnessed()["config"]["token"] == "third"
+
+
+def test_a_server_that_is_slow_to_start_a_job_is_asked_again(things, server):
+    things.add(1)
+    things.declare()
+    server.slow_starts = 7
+    with pytest.raises(TransientError, match="did not start a job"):
+        things.run()
+    things.run()
+    assert things.ids() == [1]
+
+
+def test_a_worker_refuses_a_server_at_localhost_at_once(things, server):
+    things.declare()
+    things.project.settings({"PILAKE_NETWORK": "pilake"})
+    with pytest.raises(ConfigError, match="the worker's own container"):
+        things.run()
+    assert server.requests == []
+
+
+def test_a_region_and_an_authority_that_airbyte_does_not_know_are_told_before_the_sync(project):
+    lake = {"PILAKE_LAKE": "s3://lake", "AWS_ACCESS_KEY_ID": "a", "AWS_SECRET_ACCESS_KEY": "b", "AWS_REGION": "garage"}
+    project.settings(
+        lake | {"AWS_ENDPOINT_URL": "https://127.0.0.1:1", "PILAKE_S3_CA_FILE": project.write("ca.crt", "")}
+    )
+    report = Report("bronze.things")
+    settings = provision._destination(
+        "s3://lake/x", Connection(id="airbyte", type="airbyte"), project.workspace, report
+    )
+    conforming("DestinationCreateRequest", {"name": "d", "workspaceId": WORKSPACE, "configuration": settings})
+    assert ["trust the authority" in report.warnings[0], "in place of garage" in report.warnings[1]] == [True, True]

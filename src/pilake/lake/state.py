@@ -32,7 +32,7 @@ class State:
 
     source: dict[str, Any] = field(default_factory=dict)  # The source's cursor.
     last_loads: dict[str, str] = field(default_factory=dict)  # Digests by which a repeated full load is recognised.
-    streams: dict[str, dict[str, Any]] = field(default_factory=dict)  # For a sync of many streams, each one's rules.
+    streams: dict[str, dict[str, Any]] = field(default_factory=dict)  # The streams committed with it, as they stood.
     floor: int = 0  # The first load that `bronze.NAME` shows.
     replaced: dict[str, int] = field(default_factory=dict)  # For a `_source`, the load that superseded its rows.
     key: list[str] = field(default_factory=list)

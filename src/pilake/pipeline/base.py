@@ -2,7 +2,7 @@
 
 import re
 from datetime import timedelta
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
@@ -79,6 +79,10 @@ class BronzeSpec(TableSpec):
     def suffixes(self) -> tuple[str, ...]:
         """What is added to the source's name to name each of its tables. The first is the main table."""
         return ("",)
+
+    def parts(self) -> dict[str, Self]:
+        """For a source that fills several independent tables in one pass: each one's suffix and own settings."""
+        return {}
 
     def newest_by(self) -> str | None:
         """The column that orders the rows of one key within a load."""

@@ -34,11 +34,11 @@ def _add_file(plan: Plan, file: PipelineFile, workspace: Workspace) -> None:
         rival = plan.steps.get(step.table) or next((plan.owners[t] for t in step.outputs if t in plan.owners), None)
         if rival:
             for one, other in ((step, rival), (rival, step)):
-                place = f"{other.file.path}:{other.file.document.line(other.layer, other.name)}"
+                place = f"{other.file.path}:{other.file.document.line(*other.task.split('.'))}"
                 one.complain(f"{one.table} has two owners: it is also written at {place}. Rename one of them.")
         else:
             plan.steps[step.table] = step
-            plan.owners.update(dict.fromkeys(step.outputs, step))
+            plan.owners.update({table: part for part in step.parts or [step] for table in part.outputs})
 
 
 def _link(plan: Plan, step: Step) -> None:
@@ -53,7 +53,7 @@ def _link(plan: Plan, step: Step) -> None:
             advice = "Read it through a silver table." if layer == "bronze" else f"Move {step.table} to gold."
             step.complain_of_input(name, f"{step.table} reads {name}, but {step.layer} may not read {layer}. {advice}")
         else:
-            upstream.append(plan.owners[table].table)
+            upstream.append(plan.owners[table].task)
     step.upstream = tuple(dict.fromkeys(upstream))
 
 

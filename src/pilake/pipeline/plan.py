@@ -24,7 +24,8 @@ class Plan:
 
     @property
     def sources(self) -> list[SourceStep]:
-        return [step for step in self.steps.values() if isinstance(step, SourceStep)]
+        """Every source, with its parts in the place of one that has them."""
+        return [part for step in self.steps.values() if isinstance(step, SourceStep) for part in step.parts or [step]]
 
     @property
     def derived(self) -> list[DerivedStep]:

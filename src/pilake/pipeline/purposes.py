@@ -25,7 +25,7 @@ def stated_purpose(step: Step) -> str | None:
 def lineage(plan: "Plan", table: str) -> list[Step]:
     """The step that writes a table, then every step that it draws on, nearest first."""
     first = plan.owners.get(stored_name(table)) or plan.steps.get(table)
-    found = [first] if first else []
+    found: list[Step] = [first, *first.parts] if first else []
     seen = {step.table for step in found}
     for step in found:
         for name in (*step.inputs, *step.lookups):

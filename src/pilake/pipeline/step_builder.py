@@ -1,22 +1,19 @@
 """Makes the steps of a pipeline file, and finds what each of them reads."""
 
+from pilake.pipeline.base import BronzeSpec
 from pilake.pipeline.code import Code, SparkJob, Sql
 from pilake.pipeline.derived import DerivedSpec
 from pilake.pipeline.document import Location, UnreadableError, read_text
 from pilake.pipeline.files import PipelineFile
 from pilake.pipeline.problems import Problem
 from pilake.pipeline.references import BadSqlError, Reference, condition_references
-from pilake.pipeline.steps import DerivedStep, SourceStep, Step, stored_name
+from pilake.pipeline.steps import DerivedStep, SourceStep, Step, source_outputs, stored_name
 from pilake.pipeline.templates.steps import read_templates
 from pilake.workspace import Workspace
 
 
 def make_steps(file: PipelineFile, workspace: Workspace) -> list[Step]:
-    steps: list[Step] = []
-    for name, source in file.pipeline.bronze.items():
-        outputs = tuple(dict.fromkeys(f"bronze.{name}{suffix}" for suffix in (*source.suffixes(), "_rejects")))
-        steps.append(SourceStep(table=f"bronze.{name}", spec=source, file=file, outputs=outputs))
-        read_templates(steps[-1])
+    steps: list[Step] = [_source_step(file, name, spec) for name, spec in file.pipeline.bronze.items()]
     for layer in ("silver", "gold"):
         for name, spec in getattr(file.pipeline, layer).items():
             code = _code(file, (layer, name, spec.code_key), spec, workspace)
@@ -29,6 +26,14 @@ def make_steps(file: PipelineFile, workspace: Workspace) -> list[Step]:
             step.incremental = _incremental(step, found)
             steps.append(step)
     return steps
+
+
+def _source_step(file: PipelineFile, name: str, spec: BronzeSpec) -> SourceStep:
+    step = SourceStep(table=f"bronze.{name}", spec=spec, file=file, outputs=source_outputs(f"bronze.{name}", spec))
+    read_templates(step)
+    step.parts = step.as_parts()
+    step.outputs = tuple(output for part in step.parts for output in part.outputs) or step.outputs
+    return step
 
 
 def _code(file: PipelineFile, at: Location, spec: DerivedSpec, workspace: Workspace) -> Code | None:

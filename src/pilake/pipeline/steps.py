@@ -1,6 +1,7 @@
 """A step: one table of a pipeline file, with what it reads and writes."""
 
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 
 from pilake.pipeline.base import BronzeSpec, TableSpec
 from pilake.pipeline.code import Code
@@ -25,6 +26,14 @@ class Step:
     values: str = ""  # Once it is filled for a run, a digest of the values that its rows depend on.
     doubts: tuple[str, ...] = ()  # What each of its runs warns of.
     places: dict[str, tuple[str, int]] = field(default_factory=dict, repr=False)  # Where each input is named.
+    parts: tuple["SourceStep", ...] = ()  # The independent tables that it fills in one pass, such as Airbyte streams.
+    part_of: str | None = None  # In such a part, the step that fills it.
+    named: tuple[str, ...] = ()  # The parts that the user named, and to which a rebuild is limited.
+
+    @property
+    def task(self) -> str:
+        """The step that is run to write this one's tables."""
+        return self.part_of or self.table
 
     @property
     def layer(self) -> str:
@@ -42,8 +51,13 @@ class Step:
     def stacks(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(self.spec.needed_stacks()))
 
+    def narrowed(self, tables: Collection[str]) -> "Step":
+        """The step to run for somebody who asked for these tables."""
+        named = tuple(part.table for part in self.parts if any(table in tables for table in part.outputs))
+        return replace(self, named=named) if named and self.table not in tables else self
+
     def complain(self, message: str, *keys: str | int, warning: bool = False) -> None:
-        self.file.complain((self.layer, self.name, *keys), message, warning=warning)
+        self.file.complain((*self.task.split("."), *keys), message, warning=warning)
 
     def complain_of_input(self, table: str, message: str) -> None:
         self.file.problems.append(Problem(*self.places[table], message.strip(), self.pipeline))
@@ -54,6 +68,14 @@ class SourceStep(Step):
     """Loads a source into bronze."""
 
     spec: BronzeSpec
+
+    def as_parts(self) -> tuple["SourceStep", ...]:
+        """A step for each part of its spec. They are locked in this order, so two runs never wait for each other."""
+        tables = {self.table + suffix: spec for suffix, spec in sorted(self.spec.parts().items())}
+        return tuple(
+            replace(self, table=table, spec=spec, outputs=source_outputs(table, spec), parts=(), part_of=self.table)
+            for table, spec in tables.items()
+        )
 
 
 @dataclass(kw_only=True)
@@ -73,6 +95,10 @@ class DerivedStep(Step):
     def queries(self) -> list[str]:
         """All of the user's SQL that DuckDB runs for this table."""
         return [*self.code.queries(), *self.conditions()]
+
+
+def source_outputs(table: str, spec: BronzeSpec) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(table + suffix for suffix in (*spec.suffixes(), "_rejects")))
 
 
 def stored_name(reference: str) -> str:

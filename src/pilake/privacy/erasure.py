@@ -244,7 +244,7 @@ def _rows(holdings: Holdings, table: Snapshot, main: Snapshot) -> int:
 def _in_order(plan: Plan, tables: list[str]) -> list[str]:
     steps = [step for step in plan.steps.values() if not plan.errors(step.pipeline)]
     order = TopologicalSorter({step.table: step.upstream for step in steps}).static_order()
-    planned = [plan.steps[name].outputs[0] for name in order]
+    planned = [part.outputs[0] for name in order for part in plan.steps[name].parts or [plan.steps[name]]]
     return [table for table in dict.fromkeys([*planned, *tables]) if table in tables]
 
 

@@ -119,7 +119,8 @@ class Holdings:
             loads = [d for d in self.datasets if may_overlap(path, d.step.spec.files() or "\n", root)]
             yield StoredFile(entry.key, loads)
         for entry in list(store.entries(LANDED)):
-            yield StoredFile(entry.key, [d for d in self.datasets if d.name == entry.key.split("/")[1]])
+            source = f"bronze.{entry.key.split('/')[1]}"
+            yield StoredFile(entry.key, [d for d in self.datasets if d.step.task == source])
         for table in self._lake.names(("bronze",)):
             for entry in list(store.entries(f"{table_folder(table)}/{BLOBS}")):
                 yield StoredFile(entry.key, [d for d in self.datasets if d.main == table])

@@ -40,7 +40,8 @@ def bind_plan(workspace: Workspace, plan: Plan, stored: dict[str, Snapshot] | No
         views = served(plan).views
         for step in _in_order(plan):
             if isinstance(step, SourceStep):
-                binding.source(step)
+                for part in step.parts or [step]:
+                    binding.source(part)
             elif isinstance(step, DerivedStep):
                 binding.derived(step)
         for name, view in views.items():

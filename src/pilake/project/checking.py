@@ -37,7 +37,7 @@ def check_workspace(workspace: Workspace) -> Checked:
     _warn_of_false_versions(plan, stored or {})
     return Checked(
         pipelines=len(plan.files),
-        tables=len(plan.steps),
+        tables=len(plan.sources) + len(plan.derived),
         mistakes=[*(str(problem) for problem in plan.problems if not problem.warning), *_stack_mistakes(workspace)],
         warnings=[*warnings, *(str(problem) for problem in plan.problems if problem.warning)],
     )

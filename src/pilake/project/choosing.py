@@ -15,19 +15,22 @@ def chosen_steps(plan: Plan, name: str, tables: Iterable[str] | None = None) -> 
     if name in plan.files or name.strip("+").partition(".")[0].lower() not in LAYERS or "." not in name:
         steps = plan.ordered(name)
     else:
-        wanted = _reached(plan, plan.step(name.strip("+").lower()), name)
+        chosen = name.strip("+").lower()
+        wanted = _reached(plan, plan.steps[plan.step(chosen).task], name)
         reads = {table: [up for up in plan.step(table).upstream if up in wanted] for table in sorted(wanted)}
-        steps = [plan.steps[table] for table in TopologicalSorter(reads).static_order()]
+        steps = [plan.steps[table].narrowed([chosen]) for table in TopologicalSorter(reads).static_order()]
     if tables is None:
         return steps
     own = {table: step for step in steps for table in (step.table, *step.outputs)}
     kept: set[str] = set()
+    named = []
     for choice in [tables] if isinstance(tables, str) else tables:
         if (table := str(choice).strip().strip("+").lower()) not in own:
             listed = f"Its tables are: {', '.join(step.table for step in steps) or 'none yet'}."
             raise ConfigError(f"The pipeline {name} does not write {table}.", suggestion(table, own, listed))
         kept |= _reached(plan, own[table], choice.strip())
-    return [step for step in steps if step.table in kept]
+        named.append(table)
+    return [step.narrowed(named) for step in steps if step.table in kept]
 
 
 def _reached(plan: Plan, step: Step, choice: str) -> set[str]:

@@ -104,6 +104,8 @@ def prepared(
     workspace: Workspace, plan: Plan, step: Step, run_id: str, request: Request, spark: SparkRunner | None = None
 ) -> tuple[Run, Step] | None:
     """A scheduler's run, and its step with the run's values. None means that the run asks only for other tables."""
+    if step.part_of:  # A stream is only ever read by its whole sync.
+        step = plan.steps[step.part_of].narrowed([step.table])
     if request.tables is not None:
         chosen = {one.table: one for one in chosen_steps(plan, step.pipeline, request.tables)}
         if step.table not in chosen:
@@ -137,8 +139,8 @@ def run_task(
 
 def stored_rows(workspace: Workspace, step: Step) -> int | None:
     """How many rows a rebuild would replace, or None if the table has never been written."""
-    stored = Lake(workspace).stored(step.outputs[0])
-    return stored.rows if stored else None
+    stored = list(filter(None, (Lake(workspace).stored(part.outputs[0]) for part in step.parts or [step])))
+    return sum(table.rows for table in stored) if stored else None
 
 
 @contextmanager

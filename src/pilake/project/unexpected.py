@@ -58,7 +58,7 @@ def explained(workspace: Workspace | None, what: str, *, personal: bool = False)
 
 def has_personal_data(plan: "Plan") -> bool:
     """For work that may touch any table. A file with mistakes may hide a declaration, so it counts as one."""
-    return any(map(personal_of, plan.steps.values())) or any(map(plan.errors, plan.files))
+    return any(map(personal_of, plan.sources)) or any(map(plan.errors, plan.files))
 
 
 def _is_network_error(error: BaseException) -> bool:

@@ -7,6 +7,7 @@ import pyarrow as pa
 from pilake.lake.commits import Change
 from pilake.lake.headers import headers_of
 from pilake.lake.names import ORIGINAL, column_names
+from pilake.lake.snapshot import DataFile
 from pilake.lake.types import TIMESTAMP, conform, widened
 from pilake.lake.writing import TableWriter
 from pilake.sources.base import Reject, Rows
@@ -32,6 +33,7 @@ class Landing:
         self._fresh = fresh
         self._committed = stored.schema if stored else None
         self._files = writer.stream(table)
+        self._stored: list[DataFile] = []
         self._loaded_at = datetime.now(UTC)
         self._names: dict[tuple[str, ...], list[str]] = {}
 
@@ -58,10 +60,16 @@ class Landing:
         origins = pa.array([reject.origin for reject in rejects], pa.string())
         self._write(pa.table(columns, schema=REJECTED), len(rejects), origins, {})
 
+    def flush(self) -> None:
+        """Store the rows that wait in memory. They still count only once they are committed."""
+        self._stored += self._files.finish()
+
     def change(self) -> Change:
         """What to commit. Later rows belong to the next load."""
         schema = widened(self._committed, pa.schema([*self.schema, *self._added]))
-        change = Change(schema=schema, add=self._files.finish(), overwrite=self._fresh, blind=True)
+        self.flush()
+        change = Change(schema=schema, add=self._stored, overwrite=self._fresh, blind=True)
+        self._stored = []
         self.rows, self._committed, self._fresh, self._loaded_at = 0, schema, False, datetime.now(UTC)
         return change
 

@@ -16,23 +16,36 @@ from pilake.lake.names import original_name
 from pilake.lake.report import Report
 from pilake.lake.state import State
 from pilake.lake.writing import TableWriter
+from pilake.pipeline.base import BronzeSpec
 from pilake.pipeline.names import plain_name
 from pilake.pipeline.problems import suggestion
 from pilake.pipeline.steps import SourceStep
 from pilake.runner.context import Run
 from pilake.runner.landing import LINEAGE, REJECTED, Landing
-from pilake.sources.base import Blob, Checkpoint, Event, Reject, Replaces, Rows, SourceContext, Unchanged
+from pilake.sources.base import Blob, Checkpoint, Event, Reject, Replaces, Restart, Rows, SourceContext, Unchanged
 
 COMMIT_SECONDS = 120
 REJECT_BYTES = 4 << 20
 
 
 def load_source(run: Run, step: SourceStep, writer: TableWriter, report: Report) -> None:
+    if started := start_load(run, step, writer, report):
+        load, spec, context = started
+        with closing(importlib.import_module(f"pilake.sources.{spec.source}").read(spec, context)) as events:
+            for event in run.policy.filter(events, step, writer, report):
+                load.take(event)
+        load.commit(last=True)
+
+
+def start_load(
+    run: Run, step: SourceStep, writer: TableWriter, report: Report
+) -> "tuple[Load, BronzeSpec, SourceContext] | None":
+    """A table's load, and what its source is to be given. None means that the run has nothing more to load."""
     spec = step.spec
     repeated = writer.state.run_id == run.id and not run.rebuild
     if repeated and spec.mode == "append" and not spec.remembers_files():
         report.warn("This run has already appended its load, so it is not loaded again.")
-        return
+        return None
     load = Load(run, step, writer, report)
     context = SourceContext(
         workspace=run.workspace,
@@ -45,10 +58,7 @@ def load_source(run: Run, step: SourceStep, writer: TableWriter, report: Report)
         repeated=repeated,
     )
     context.scratch.mkdir()
-    with closing(importlib.import_module(f"pilake.sources.{spec.source}").read(spec, context)) as events:
-        for event in run.policy.filter(events, step, writer, report):
-            load.take(event)
-    load.commit(last=True)
+    return load, spec, context
 
 
 class Load:
@@ -71,6 +81,21 @@ class Load:
         self._commit_rows = run.workspace.settings.commit_rows
         self._since = time.monotonic()
 
+    @property
+    def pending(self) -> bool:
+        """Whether a commit would add anything."""
+        return bool(self._waiting or self._rejects.rows) or any(table.pending for table in self._tables.values())
+
+    @property
+    def due(self) -> bool:
+        """Whether enough rows or time have gone by for a commit before the source's end."""
+        rows = sum(table.rows for table in self._tables.values())
+        return rows >= self._commit_rows or (rows > 0 and time.monotonic() - self._since > COMMIT_SECONDS)
+
+    def flush(self) -> None:
+        for table in self._tables.values():
+            table.flush()
+
     def take(self, event: Event) -> None:
         match event:
             case Rows():
@@ -84,16 +109,19 @@ class Load:
                     self._writer.lake.store.put(f"{table_folder(self._main.table)}/{BLOBS}/{event.name}", content)
             case Unchanged():
                 self._supersedes = False
+            case Restart():
+                self._restart, self._supersedes, self.cursor = True, True, {}
             case Checkpoint():
                 self._reach(event)
 
-    def commit(self, *, last: bool) -> None:
+    def commit(self, *, last: bool, together: dict[str, dict[str, Any]] | None = None) -> None:
+        """`together` is how the tables that are committed with this one stood before."""
         self._flush_rejects()
         earlier = self._writer.state
         if self._checkpoint:
             cursor = self._checkpoint.state
             self.cursor = json.loads(json.dumps(cursor() if callable(cursor) else cursor))
-        state = self._next_state(earlier, last)
+        state = replace(self._next_state(earlier, last), streams=together or {})
         sides = [
             table for table in (*self._tables.values(), self._rejects) if table is not self._main and table.pending
         ]
@@ -102,7 +130,7 @@ class Load:
             change.note = {"operation": self._spec.mode, "load_id": self._writer.next_id, "run": self._run.id}
             self._writer.commit(change, state, {table.table: table.change() for table in sides})
             self._report.changed = True
-        elif replace(state, run_id=earlier.run_id) != earlier:
+        elif replace(state, run_id=earlier.run_id, streams=earlier.streams) != earlier:
             change = self._main.change()
             change.note = {"operation": "save state"}
             self._writer.amend(self._main.table, change, state)
@@ -139,9 +167,7 @@ class Load:
         self._checkpoint = checkpoint
         if checkpoint.committed:
             self._callbacks.append(checkpoint.committed)
-        rows = sum(table.rows for table in self._tables.values())
-        due = rows >= self._commit_rows or (rows and time.monotonic() - self._since > COMMIT_SECONDS)
-        if self._spec.mode == "incremental" and (checkpoint.now or due):
+        if self._spec.mode == "incremental" and not checkpoint.shared and (checkpoint.now or self.due):
             self.commit(last=False)
 
     def _next_state(self, earlier: State, last: bool) -> State:

@@ -51,7 +51,8 @@ def run_step(run: Run, step: Step, report: Report | None = None) -> Report:
     finally:
         report.seconds = time.monotonic() - start
         with suppress(PilakeError, OSError):  # a summary is never worth a failed run
-            _summarise(run, step, lake, report, error)
+            for part in step.parts or [step]:
+                _summarise(run, part, lake, report, error)
     return report
 
 
@@ -59,7 +60,11 @@ def _attempts(run: Run, step: Step, lake: Lake, report: Report) -> None:
     for attempt in range(1, CONFLICT_ATTEMPTS + 1):
         try:
             with scratch_folder(run.workspace) as scratch, writing(lake, step.outputs[0], scratch) as writer:
-                if isinstance(step, SourceStep):
+                if isinstance(step, SourceStep) and step.parts:
+                    from pilake.runner.parts import load_parts
+
+                    load_parts(run, step, writer, report)
+                elif isinstance(step, SourceStep):
                     from pilake.runner.load import load_source
 
                     load_source(run, step, writer, report)

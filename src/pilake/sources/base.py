@@ -64,6 +64,7 @@ class Checkpoint:
     state: dict[str, Any] | Callable[[], dict[str, Any]]
     committed: Callable[[], None] | None = None
     now: bool = False
+    shared: bool = False  # Other tables have this state too, so the table is committed only together with them.
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,30 @@ class Unchanged:
     """In overwrite mode: the newest load is still right, so keep showing it. Otherwise no rows means an empty load."""
 
 
-Event = Rows | Reject | Replaces | Blob | Checkpoint | Unchanged
+@dataclass(frozen=True)
+class Restart:
+    """The source is being read from its start, so this load replaces what the table shows."""
+
+
+Event = Rows | Reject | Replaces | Blob | Checkpoint | Unchanged | Restart
+
+
+@dataclass(frozen=True)
+class SharedCheckpoint:
+    """Everything yielded so far for these parts is covered by their states, which are valid only together."""
+
+    states: dict[str, dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Finished:
+    """This part is whole and is committed now, although the source goes on to fail."""
+
+    part: str
+
+
+# What `read_parts` of a source with several parts yields. A part goes by the name in its context.
+PartEvent = tuple[str, Event] | SharedCheckpoint | Finished
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,7 @@ The table's state names the scrapes that it holds, until they are dropped.
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from docker.errors import APIError
 
 from pilake.connections import Connection
 from pilake.errors import TransientError
+from pilake.pipeline.sources.airbyte import CONTAINER as AIRBYTE_CONTAINER
 from pilake.pipeline.sources.airbyte import AirbyteSource
 from pilake.pipeline.sources.scraper import STAGING, ScraperSource
 from pilake.sources.base import Checkpoint, Event, Reject, SourceContext
@@ -83,7 +84,7 @@ def _directly(spec: ScraperSource, context: SourceContext, staging: Staging, scr
 def _through_airbyte(
     spec: ScraperSource, context: SourceContext, staging: Staging, scrapes: list[Scrape]
 ) -> Iterator[Event]:
-    from pilake.containers import local_docker
+    from pilake.sources.airbyte.parts import of_one_table
     from pilake.sources.airbyte.server import sync
 
     server, [scrape] = context.workspace.connection(STAGING), scrapes
@@ -91,8 +92,6 @@ def _through_airbyte(
         # Airbyte finds no stream in an empty collection.
         yield Checkpoint(context.state)
         return
-    with suppress(APIError):  # it has joined already, or the server is not abctl's
-        local_docker().connect_container_to_network("airbyte-abctl-control-plane", server.extra["network"])
     database = {
         "cluster_type": "SELF_MANAGED_REPLICA_SET",
         "connection_string": f"mongodb://{server.extra['address']}:27017/?directConnection=true",
@@ -112,7 +111,27 @@ def _through_airbyte(
         connection=STAGING,
         config={"database_config": database},
     )
-    yield from sync(source, context, secrets=replace(server, extra={}), follow=False, reshape=_document)
+    secrets = replace(server, extra={})
+    with _airbyte_on(server.extra["network"]):
+        events = sync(source, context.name, [(source, context)], secrets=secrets, follow=False, reshape=_document)
+        yield from of_one_table(events)
+
+
+@contextmanager
+def _airbyte_on(network: str) -> Iterator[None]:
+    """Let abctl's container reach staging, but only for now.
+
+    A kind node takes the first of its addresses when it restarts, so one left on two networks may not come back.
+    """
+    from pilake.containers import local_docker
+
+    with suppress(APIError):  # It has joined already, or the server is not abctl's.
+        local_docker().connect_container_to_network(AIRBYTE_CONTAINER, network)
+    try:
+        yield
+    finally:
+        with suppress(APIError):
+            local_docker().disconnect_container_from_network(AIRBYTE_CONTAINER, network, force=True)
 
 
 def _document(record: dict[str, Any]) -> dict[str, Any]:

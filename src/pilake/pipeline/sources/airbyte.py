@@ -1,22 +1,57 @@
 """The keys of `source: airbyte`."""
 
 import re
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from uuid import UUID
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from pilake.pipeline.base import CONNECTION_FIELD, IMAGE, BronzeSpec, Names
+from pilake.pipeline.base import CONNECTION_FIELD, IMAGE, BronzeSpec, Duration, Mode, Names, Personal, Spec
+from pilake.pipeline.names import plain_name
 
 STACK = "airbyte"
+CONTAINER = "airbyte-abctl-control-plane"  # The one that `abctl local install` makes.
 PACKAGE = r"([A-Za-z0-9][A-Za-z0-9._-]{0,99})(?:==[A-Za-z0-9.+!]{1,40})?"
+MAX_STREAMS = 100  # Each one holds a lock and a few open files for the whole sync.
+
+
+class Stream(Spec):
+    """One of `streams`. What it leaves out is taken from the source's own keys."""
+
+    stream: str | None = Field(default=None, min_length=1, description="Its name in the connector, if that differs.")
+    namespace: str | None = None
+    mode: Mode = "overwrite"
+    cursor: Names = []
+    key: Names = []
+    personal: Personal | None = None
+    keep: Duration | None = None
+    description: str = ""
+
+
+def _as_map(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: {} if keys is None else keys for name, keys in value.items()}
+    names = value if isinstance(value, list) else [value]
+    if not all(isinstance(name, str) for name in names):
+        raise ValueError("write a list of names, or a map from each name to its settings, with no `- ` before it")
+    return {name: {} for name in names}
+
+
+Streams = Annotated[
+    dict[str, Stream], BeforeValidator(_as_map, json_schema_input_type=list[str] | dict[str, Stream | None])
+]
 
 
 class AirbyteSource(BronzeSpec):
-    """One stream of an Airbyte connector, which runs on the worker or on an Airbyte server."""
+    """Streams of an Airbyte connector, which runs on the worker or on an Airbyte server."""
 
     source: Literal["airbyte"]
-    stream: str = Field(min_length=1, description="The connector's stream that fills this table.")
+    stream: str = Field(default="", description="The connector's stream that fills this table.")
+    streams: Streams = Field(
+        default={},
+        max_length=MAX_STREAMS,
+        description="In place of `stream`: several, from one sync. Each fills bronze.NAME_STREAM.",
+    )
     namespace: str | None = Field(default=None, description="Tells apart streams of one name, as a schema does.")
     connector: str | None = Field(
         default=None,
@@ -57,6 +92,38 @@ class AirbyteSource(BronzeSpec):
         if not self.connection and re.search(CONNECTION_FIELD, repr(self.config)):
             raise ValueError("`config` refers to a field of a connection, so add `connection`")
         return self
+
+    @model_validator(mode="after")
+    def _distinct_streams(self) -> Self:
+        if bool(self.stream) == bool(self.streams):
+            raise ValueError("give either `stream`, for one table, or `streams`, for a table for each")
+        if self.streams and self.personal:
+            raise ValueError("put `personal` on each stream that holds such data, under its name in `streams`")
+        tables: dict[str, str] = {}
+        for name in self.streams:
+            table = plain_name(name)
+            if not table or len(table) > 100 or f"_{table}".endswith("_rejects"):
+                raise ValueError(f"'{name}' cannot name a table. Choose a name for it: NAME: {{stream: '{name}'}}")
+            if tables.setdefault(table, name) != name:
+                raise ValueError(f"'{tables[table]}' and '{name}' would fill one table. Use NAME: {{stream: '{name}'}}")
+        parts = list(self.parts().values())
+        for place, part in enumerate(parts):
+            if self.connection_id and part.cursor:
+                raise ValueError("`connection_id` is set up on the server, so its streams take no `cursor`")
+            for twin in (other for other in parts[:place] if other.stream == part.stream):
+                if self.server or part.namespace == twin.namespace or not (part.namespace and twin.namespace):
+                    advice = "Give the second a source of its own" if self.server else "Give each its `namespace`"
+                    raise ValueError(f"the stream '{part.stream}' is listed twice. {advice}")
+        return self
+
+    def parts(self) -> dict[str, Self]:
+        return {
+            f"_{plain_name(name)}": self.model_copy(
+                update={key: getattr(stream, key) for key in stream.model_fields_set}
+                | {"stream": stream.stream or name, "streams": {}}
+            )
+            for name, stream in self.streams.items()
+        }
 
     def needed_stacks(self) -> list[str]:
         return list(dict.fromkeys([*self.stacks, STACK] if self.start_server else self.stacks))

@@ -4,6 +4,7 @@ The official SDK is not used: it drops the settings of connectors that it does n
 login from an outage.
 """
 
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -26,6 +27,10 @@ class AlreadyRunning(TransientError):
     """The connection has a job under way."""
 
 
+class StateConflict(TransientError):
+    """The server would not do it now. It gives the same answer for a passing cause and a lasting one."""
+
+
 class Api(HttpClient):
     def __init__(self, connection: Connection, redact: Callable[[str], str]) -> None:
         if not connection.host:
@@ -40,6 +45,14 @@ class Api(HttpClient):
         self._redact = redact
         self._token = ""
         self._renew_at = 0.0
+
+    def refuse_loopback(self) -> None:
+        """A worker is a container, in which `localhost` is the container itself."""
+        if re.fullmatch(r"localhost|127(\.\d+){3}|::1", host := urlsplit(self.url).hostname or ""):
+            raise ConfigError(
+                f"{self.name} is at {host}, which on a worker is the worker's own container.",
+                "Set the connection's host to the PC's address on your network.",
+            )
 
     def wait_until_up(self, seconds: float) -> None:
         deadline, pause = time.monotonic() + seconds, 0.2
@@ -70,11 +83,31 @@ class Api(HttpClient):
 
     def failures(self, job_id: int) -> list[dict[str, Any]]:
         """Why a job's last attempt failed. Only the internal API tells, and a server may not expose it."""
+        for attempt in reversed(self._attempts(job_id)):
+            if summary := attempt.get("attempt", attempt).get("failureSummary"):
+                return list(summary.get("failures") or [])
+        return []
+
+    def attempts(self, job_id: int) -> int:
+        return len(self._attempts(job_id))
+
+    def reset_streams(self, connection_id: str, names: list[str]) -> int:
+        """Start a job that clears only these streams, which the public API cannot do. Gives the job's id."""
+        connection = self._authorised("POST", "/api/v1/connections/get", json={"connectionId": connection_id})
+        # The server matches namespaces exactly, so they are taken from its own catalog.
+        streams = [
+            {"streamName": item["stream"]["name"], "streamNamespace": item["stream"].get("namespace")}
+            for item in connection["syncCatalog"]["streams"]
+            if item["stream"]["name"] in names
+        ]
+        if not streams:  # An empty list would clear them all.
+            raise ConfigError(f"{self.name} does not sync {', '.join(names)}.", "Check the names in `streams`.")
+        body = {"connectionId": connection_id, "streams": streams}
+        return int(self._authorised("POST", "/api/v1/connections/reset/stream", json=body)["job"]["id"])
+
+    def _attempts(self, job_id: int) -> list[dict[str, Any]]:
         with suppress(PilakeError):
-            job = self._authorised("POST", "/api/v1/jobs/get", json={"id": job_id})
-            for attempt in reversed(job.get("attempts") or []):
-                if summary := attempt.get("attempt", attempt).get("failureSummary"):
-                    return list(summary.get("failures") or [])
+            return list(self._authorised("POST", "/api/v1/jobs/get", json={"id": job_id}).get("attempts") or [])
         return []
 
     def _authorised(self, method: str, path: str, **options: Any) -> Any:
@@ -120,6 +153,8 @@ class Api(HttpClient):
         message = f"{self.name} answered {request} with {reply.status_code}: {reason}"
         if reply.status_code == 409 and problem.get("title") == "try-again-later":
             raise AlreadyRunning(message)
+        if reply.status_code == 409:
+            raise StateConflict(message)
         if reply.status_code in TRANSIENT_STATUSES:
             raise TransientError(message)
         raise ConfigError(message, f"Check this table's settings, and the host of connection '{self._connection.id}'.")

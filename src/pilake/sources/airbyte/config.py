@@ -43,13 +43,16 @@ class Config:
             text = text.replace(secret, "***")
         return text
 
-    def keep_updates_in(self, folder: Path, connector: str) -> None:
+    def keep_updates_in(self, folder: Path, connector: str, *, formerly: str) -> None:
         """Take up the settings that the connector last asked for, unless the user has changed theirs since.
 
         Connectors rotate single-use tokens this way. They stay on this machine, because the lake holds no secret.
+        `formerly` is the name under which an earlier release kept them.
         """
-        digest = hashlib.sha256(json.dumps([connector, self.values], sort_keys=True).encode()).hexdigest()
-        self._saved = folder / f"{digest}.json"
+        texts = (json.dumps([name, self.values], sort_keys=True) for name in (connector, formerly))
+        self._saved, earlier = (folder / f"{hashlib.sha256(text.encode()).hexdigest()}.json" for text in texts)
+        if earlier.exists() and not self._saved.exists():
+            earlier.replace(self._saved)
         if self._saved.exists():
             self.values = json.loads(self._saved.read_bytes())
             self._hide_named_secrets()

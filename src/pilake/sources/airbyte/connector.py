@@ -25,7 +25,7 @@ _RECORD = re.compile(rb'"type"\s*:\s*"RECORD"|"record"\s*:\s*\{')
 @dataclass
 class _Outcome:
     errors: list[Message] = field(default_factory=list)
-    running: bool = False  # a stream has started and not completed
+    running: dict[str, bool] = field(default_factory=dict)  # whether each stream has started and not completed
     last_words: deque[str] = field(default_factory=lambda: deque(maxlen=5))
 
 
@@ -64,7 +64,7 @@ class Connector:
                         yield message
             status = process.wait()
         drain.join(10)
-        if status or outcome.errors or outcome.running:
+        if status or outcome.errors or any(outcome.running.values()):
             raise self._failure(action, status, outcome)
 
     def _parse(self, line: bytes, outcome: _Outcome) -> Message | None:
@@ -95,7 +95,10 @@ class Connector:
         elif trace.get("type") == "ERROR":
             outcome.errors.append(trace.get("error") or {})
         elif trace.get("type") == "STREAM_STATUS":
-            outcome.running = (trace.get("stream_status") or {}).get("status") != "COMPLETE"
+            status = trace.get("stream_status") or {}
+            stream = status.get("stream_descriptor") or {}
+            name = ".".join(str(stream[key]) for key in ("namespace", "name") if stream.get(key))
+            outcome.running[name] = status.get("status") != "COMPLETE"
         elif replacement := (message.get("control") or {}).get("connectorConfig"):
             self.config.update(replacement["config"])
 
@@ -117,7 +120,8 @@ class Connector:
         if not reason:
             ending = f"it exited with status {status}." if status else "the stream is incomplete."
             reason = " ".join([ending, *outcome.last_words])
-        message = f"{self.name} failed in `{action}`: {reason}"
+        unfinished = ", ".join(name for name, running in outcome.running.items() if running and name)
+        message = f"{self.name} failed in `{action}`{f' of {unfinished}' if unfinished else ''}: {reason}"
         if error.get("failure_type") == "config_error":
             return ConfigError(message, "Correct `config` or the connection.")
         # Connectors report a dropped connection as a system error, and Airbyte itself retries those.

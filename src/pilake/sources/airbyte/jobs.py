@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pilake.errors import ConfigError, PilakeError, TransientError
-from pilake.sources.airbyte.api import AlreadyRunning, Api
+from pilake.sources.airbyte.api import AlreadyRunning, Api, StateConflict
 
 log = logging.getLogger("pilake")
 Job = dict[str, Any]
@@ -31,12 +31,15 @@ class Jobs:
         job = self.newest()
         return job if job and job["status"] not in FINAL else None
 
-    def run(self, kind: str, *, follow: bool = True) -> Job:
-        """A job of this kind that succeeded. With `follow`, one that is already under way counts."""
+    def run(self, kind: str, *, follow: bool = True, streams: list[str] | None = None) -> Job:
+        """A job of this kind that succeeded. With `follow`, one that is already under way counts.
+
+        `streams` limits a reset to those streams.
+        """
         job: Job | None = None
         try:
             for _ in range(5):
-                job, started = self._start(kind)
+                job, started = self._start(kind, streams)
                 if job:
                     log.info(
                         "%s Airbyte %s job %s", "Started" if started else "Following", job["jobType"], job["jobId"]
@@ -51,15 +54,30 @@ class Jobs:
             self._cancel(job)
             raise
         if not job:
-            raise TransientError(f"{self.api.name} is busy with other jobs of connection {self.connection_id}.")
+            raise TransientError(
+                f"{self.api.name} did not start a job for connection {self.connection_id}.",
+                "It is still starting, or is busy with other jobs. Try again.",
+            )
         if job["status"] != "succeeded":
             raise self._failure(job)
         return job
 
-    def _start(self, kind: str) -> tuple[Job | None, bool]:
+    def _start(self, kind: str, streams: list[str] | None) -> tuple[Job | None, bool]:
         try:
+            if streams:
+                return self.api.call("GET", f"/jobs/{self.api.reset_streams(self.connection_id, streams)}"), True
             return self.api.call("POST", "/jobs", {"connectionId": self.connection_id, "jobType": kind}), True
         except AlreadyRunning:
+            return self.active(), False
+        except StateConflict:
+            # The server answers `/health` before it can run a job, and gives up on one that takes a minute to start.
+            status = self.api.call("GET", f"/connections/{self.connection_id}")["status"]
+            if status != "active":
+                raise ConfigError(
+                    f"Airbyte connection {self.connection_id} is {status}. The server disables a connection that "
+                    "keeps failing, or whose source has changed its key or cursor.",
+                    "Mend the cause, and enable the connection in Airbyte's own UI.",
+                ) from None
             return self.active(), False
 
     def _wait(self, job: Job) -> Job:

@@ -4,7 +4,7 @@ import gzip
 import zlib
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -26,12 +26,19 @@ def read_landed(store: BucketStore, key: str, report: Report) -> Iterator[list[R
         yield item if isinstance(item, Reject) else [_unwrapped(record, report) for record in item]
 
 
-def sync_id(store: BucketStore, key: str) -> int | None:
-    """The sync that wrote a file. Destinations before 1.0 do not say."""
+class Stamp(NamedTuple):
+    sync: int | None  # The id of the job. Destinations before 1.0 do not say.
+    generation: int
+
+
+def stamp(store: BucketStore, key: str) -> Stamp | None:
+    """What wrote a file, as its first record tells. Either number may be in quotes."""
     with closing(_stored(store, key, Report(""))) as items:
-        first: Record = next((item[0] for item in items if not isinstance(item, Reject) and item), {})
-    found = _meta(first).get("sync_id")
-    return None if found is None else int(found)
+        first = next((item[0] for item in items if not isinstance(item, Reject) and item), None)
+    if first is None:
+        return None
+    sync = _meta(first).get("sync_id")
+    return Stamp(None if sync is None else int(sync), int(first.get("_airbyte_generation_id") or 0))
 
 
 def _stored(store: BucketStore, key: str, report: Report) -> Generator[list[Record] | Reject, None, None]:

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -41,6 +42,8 @@ class Program:
                 path.write_text(content)
                 command += [f"--{name}", str(path)]
             env = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
+            # Programs that were installed beside Pilake, such as source-nfe, are found without activating anything.
+            env["PATH"] = os.pathsep.join([env.get("PATH", os.defpath), sysconfig.get_path("scripts")])
             try:
                 process = _spawn(command, subprocess.DEVNULL, self.cwd, {**env, **_QUIET, "TMPDIR": folder})
             except OSError as error:
