@@ -25,6 +25,7 @@ class State:
     load_id: int = 0  # The newest load. In silver and gold it is the newest write.
     last_id: int = 0  # The highest id ever given. `restore` does not rewind it, so an id is never used twice.
     run_id: str = ""  # The run that last finished a whole load.
+    runs: dict[str, Any] = field(default_factory=dict)  # The earlier runs whose repeat would add their rows twice.
 
     parent: str | None = None  # In a side table, such as NAME_rejects, the table whose commit makes its rows count.
     sides: dict[str, int] = field(default_factory=dict)  # The load_id that each side table must have.
@@ -35,6 +36,8 @@ class State:
     streams: dict[str, dict[str, Any]] = field(default_factory=dict)  # The streams committed with it, as they stood.
     floor: int = 0  # The first load that `bronze.NAME` shows.
     replaced: dict[str, int] = field(default_factory=dict)  # For a `_source`, the load that superseded its rows.
+    dated_loads: list[dict[str, Any]] = field(default_factory=list)  # With `mode: replace`, the loads that count.
+    superseded: list[list[int]] = field(default_factory=list)  # The ranges of loads that those have replaced.
     key: list[str] = field(default_factory=list)
     newest_by: str | None = None
     reset: bool = False  # The next load starts from nothing, and replaces what `bronze.NAME` shows.
@@ -43,6 +46,7 @@ class State:
 
     seen: dict[str, dict[str, Any]] = field(default_factory=dict)  # For each bronze input, its id and watermark.
     logic: str = ""  # A digest of the SQL or job that built the rows.
+    carriers: dict[str, list[str]] | None = None  # The columns that provably hold an input's `_date` or `_source`.
     built_from: str = ""  # A digest of all that the last build depended on.
     warnings: list[str] = field(default_factory=list)  # Those of that build, which still hold while it is skipped.
     last_sk: int = 0  # The highest surrogate key ever given.

@@ -42,6 +42,7 @@ class DerivedSpec(TableSpec):
     when: When | None = Field(default=None, description="Replaces the pipeline's `when` for this table.")
     write: WriteName = "overwrite"
     key: Names = []
+    by: Names = Field(default=[], description="With write: replace, the columns whose values a result replaces.")
     checks: list[Check] = []
 
     track: Names | None = Field(default=None, description="Type 2 columns. Left out: all but `key` and `ignore`.")
@@ -93,8 +94,12 @@ class DerivedSpec(TableSpec):
             mistakes.append(f"write: {self.write} needs `key`")
         if self.key and not keyed:
             mistakes.append("`key` applies only to write: upsert or history; to test uniqueness, add a `unique` check")
+        if self.write_mode.grouped != bool(self.by):
+            mistakes.append("write: replace and `by` go together, as in by: [day]")
         if self.incremental and not self.write_mode.keeps_rows:
-            mistakes.append("an incremental table that overwrites would lose earlier rows: add write: append or upsert")
+            mistakes.append(
+                "an incremental table that overwrites would lose earlier rows: add write: append, upsert or replace"
+            )
         if not self.write_mode.versioned:
             mistakes += [f"`{key}` needs write: history" for key in _HISTORY_KEYS if key in self.model_fields_set]
         named = [name.lower() for name in (*self.key, *(self.track or []), *self.ignore)]

@@ -8,8 +8,8 @@ import json
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
-from datetime import timedelta
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -36,6 +36,7 @@ from pilake.privacy.registry import Entry, Registry, revising
 from pilake.privacy.search import Finder
 from pilake.privacy.terms import Terms
 from pilake.runner.context import Run
+from pilake.runner.repeats import RunLog
 from pilake.runner.stacks import with_stacks
 from pilake.workspace import Workspace
 
@@ -216,6 +217,10 @@ def _patch_or_rebuild(run: Run, step: DerivedStep, writer: TableWriter) -> bool:
     """Gives whether the table had to be built again. Totals and hashes do not show whose they are."""
     if GatedBuild(run, step, writer, Report(step.table)).patch_for_erasure():
         return False
+    if tick := RunLog.of(writer.base).tick:  # A table that shows one date is built for that date again.
+        context = step.file.pipeline.context(datetime.fromtimestamp(tick, UTC))
+        run = replace(run, context=context)
+    step = run.filled(step)
     with with_stacks(run, step) as ready:
         GatedBuild(ready, step, writer, Report(step.table), erasing=True).execute()
     return True

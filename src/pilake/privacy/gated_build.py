@@ -26,11 +26,12 @@ from pilake.privacy.proofs import Prover, with_declaration
 from pilake.privacy.records import Record
 from pilake.privacy.registry import Registry
 from pilake.privacy.repair import Repair, Repairer
-from pilake.privacy.replay import keep_replayed, replay
+from pilake.privacy.replay import keep_replayed
 from pilake.privacy.stamps import gate_stamp
 from pilake.privacy.terms import Terms
 from pilake.runner.context import Run
 from pilake.runner.inputs import Inputs
+from pilake.runner.replay import replay
 from pilake.writes.prepare import prepare
 from pilake.writes.result import define_result
 from pilake.writes.target import Outcome, Target
@@ -89,7 +90,9 @@ class GatedBuild(ConfinedBuild):
             self._repair = self._repair_stored()
         self.rebuild |= self._repair.rebuild
         replays = self.step.incremental and (self.rebuild or self._repair.replay)
-        super().write(inputs.from_the_start() if replays else inputs)
+        if replays:
+            inputs = self.start_over(inputs)
+        super().write(inputs)
 
     def stamp(self, inputs: Inputs) -> object:
         """It is taken from the registry as this build has read it, since an import may have come in between."""
@@ -106,7 +109,7 @@ class GatedBuild(ConfinedBuild):
         gates = self._open_gates(session, inputs)
         self.confine(target, inputs)
         unfiltered = {name: one for name, one in inputs.selections.items() if name not in gates}
-        if step.incremental and (self.rebuild or self._repair.replay):
+        if step.incremental and (self.rebuild or self._repair.replay or self.following.load_by_load):
             views = {
                 n: gates[n].shown if n in gates else session.selected(inputs.selections[n]) for n in step.incremental
             }
@@ -210,8 +213,9 @@ class GatedBuild(ConfinedBuild):
         ownership: Ownership,
     ) -> str:
         compute = partial(self.compute, target.session, {n: one for n, one in unfiltered.items() if n not in views})
-        if self.rebuild or not (chooser := self._repair.replay):
-            return replay(target, views, None, compute)
+        # With `write: replace`, some people's rows alone would take the place of everybody's.
+        if self.rebuild or self.step.spec.by or not (chooser := self._repair.replay):
+            return replay(target, views, None, compute, load_by_load=self.following.load_by_load)
         keep = partial(keep_replayed, target, ownership, self._terms.registry.key, chooser)
         return replay(target, views, inputs.watermarks, compute, keep)
 

@@ -22,7 +22,7 @@ def baseline_of(lake: Lake, plan: Plan, step: DerivedStep) -> dict[str, dict[str
     for main in filter(None, (lake.stored(one.outputs[0]) for one in lineage(plan, step.table)[1:])):
         baseline[main.name] = {"logic": main.state.logic}
         if main.name.startswith("bronze."):
-            rules = {name: getattr(main.state, name) for name in ("floor", "replaced", "void")}
+            rules = {name: getattr(main.state, name) for name in ("floor", "replaced", "superseded", "void")}
             baseline[main.name] = {"table": main.id, "load": main.state.load_id, "oldest": _oldest_load(main), **rules}
     return baseline
 
@@ -32,6 +32,8 @@ def never_rebuilt(step: DerivedStep) -> str | None:
     mode = step.spec.write_mode
     if mode.versioned:
         return "its history"
+    if step.dated and mode.keeps_rows:
+        return "the rows of its other dates"
     return "the rows that earlier runs appended" if mode.accumulates and not step.incremental else None
 
 
@@ -44,7 +46,7 @@ def rebuild_loss(session: Session, plan: Plan, step: DerivedStep, stored: Snapsh
         return loss
     if applied.stale_keys:
         return "the rows whose keys are no longer in its input"
-    if stored.state.logic != step.code.digest():
+    if stored.state.logic != step.code.digest() or (step.params and applied.recoded):
         return "the rows that its earlier code made"
     if step.incremental and step.code.repeatable() is False:
         return "what its SQL took from the clock, from chance or from a file in earlier runs"
@@ -67,7 +69,7 @@ def _loss_upstream(session: Session, plan: Plan, step: DerivedStep, stored: Snap
         built = session.lake.stored(other.table)
         recoded = built is None or baseline.get(other.table, {}).get("logic", built.state.logic) != built.state.logic
         replaces_rows = has_new_loads and (other.spec.write_mode.keyed or other.code.merges_rows())
-        if recoded or replaces_rows or other.code.repeatable() is False:
+        if recoded or replaces_rows or other.dated or other.params or other.code.repeatable() is False:
             return f"what came from rows that {other.table} may no longer show"
     return None
 
@@ -91,10 +93,12 @@ def _has_dropped_rows(
     # Upkeep removes the oldest loads or, with a key, their superseded rows, and those cannot be compared any more.
     if source.spec.keep is not None and (_oldest_load(main) > then["oldest"] or (state.key and state.load_id > 1)):
         return True
-    if state.load_id == then["load"] or (not state.key and state.floor <= 1 and not state.replaced):
+    if state.load_id == then["load"] or (
+        not state.key and state.floor <= 1 and not (state.replaced or state.superseded)
+    ):
         return False
     now = selection_of(main.name, main, main)
-    since = Selection(main, main.files, main, then["floor"], then["replaced"])
+    since = Selection(main, main.files, main, then["floor"], then["replaced"], superseded=then.get("superseded", []))
     each_load = newest_of_each_key(now, f"greatest(_load_id, {then['load']})")
     own = [name for name in main.schema.names if not name.startswith("_")]
     columns = listed(key if key and set(key) <= set(own) else own) or "1"

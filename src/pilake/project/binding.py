@@ -158,7 +158,7 @@ def _with_versions(step: DerivedStep, result: Columns) -> Columns:
 def _named_columns(step: DerivedStep) -> Iterator[tuple[Location, str]]:
     """The result's columns that the table's settings name, each with its place."""
     spec = step.spec
-    settings = {"key": spec.key, "track": spec.track, "ignore": spec.ignore}
+    settings = {"key": spec.key, "by": spec.by, "track": spec.track, "ignore": spec.ignore}
     for setting, names in (settings | {"as_of": [spec.as_of], "subject": [spec.subject]}).items():
         yield from (((setting,), name) for name in names or () if name)
     for position, check in enumerate(spec.checks):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from pilake.engines.base import Computation
@@ -17,6 +18,9 @@ from pilake.pipeline.steps import DerivedStep
 from pilake.runner.context import Run
 from pilake.runner.fingerprint import dependencies, fingerprint, has_fingerprint, note_unchanged
 from pilake.runner.inputs import Inputs, open_inputs, warn_of_new_code
+from pilake.runner.repeats import Repeats
+from pilake.runner.replay import replay
+from pilake.runner.withdrawals import Following, follow, without_pinned_rows
 from pilake.writes.prepare import prepare
 from pilake.writes.target import Outcome, Target
 
@@ -26,25 +30,28 @@ class Build:
 
     def __init__(self, run: Run, step: DerivedStep, writer: TableWriter, report: Report) -> None:
         self.run, self.step, self.writer, self.report = run, step, writer, report
-        self.rebuild = run.rebuild
+        self._repeats = Repeats(run, step, writer.base)
+        self.rebuild = run.rebuild and not self._repeats.has_rebuilt
         self.setup: Mapping[str, Any] | None = None
         self.provisional = bool(run.where)  # The next run must build the table, even if nothing changes until then.
         self._depends_on = ""
+        self.following = Following(Inputs({}, {}, False, {}))
 
     def execute(self) -> None:
         state = self._starting_state()
-        if self.step.spec.write_mode.accumulates and not self.step.incremental and state.run_id == self.run.id:
-            self.report.warn("This run has already appended its rows, so they are not appended again.")
-        elif inputs := open_inputs(self.writer.lake, self.run.plan, self.step, state, self.report):
-            self.write(inputs)
+        self.report.skipped = self._repeats.reason_to_add_nothing(self.report)
+        if inputs := open_inputs(self.writer.lake, self.run.plan, self.step, state, self.report):
+            self.following = follow(self.run.plan, self.step, inputs, state, self.report)
+            self.rebuild |= self.following.rebuild
+            self.write(self.following.inputs)
 
     def write(self, inputs: Inputs) -> None:
         step, state, outcome = self.step, self._starting_state(), Outcome()
         logic = step.code.digest()
         warn_of_new_code(step, state, self.report)
-        if has_fingerprint(self.run, step) and not self.provisional:
+        if has_fingerprint(self.run, step) and not (self.provisional or self.report.skipped):
             self._depends_on = dependencies(self.run, step, inputs, self.stamp(inputs))
-        if inputs.has_work or not (step.incremental and state.seen):
+        if not self.report.skipped and (inputs.has_work or not (step.incremental and state.seen)):
             with (
                 Session(self.writer.lake, self.writer.scratch) as session,
                 session.explained(f"The SQL of {step.table}"),
@@ -60,18 +67,43 @@ class Build:
                     partial=bool(step.incremental),
                     allow_deletes=self.run.allow_deletes,
                 )
-                outcome = self.prepare(target, inputs)
+                outcome = self._following_corrections(target, inputs)
+            carriers = self.following.carriers_of(state, logic) if step.incremental else None
+            state = replace(state, runs=self._repeats.noted(), carriers=carriers)
             logic = state.logic if step.incremental and state.logic else logic
             state = replace(state, run_id=self.run.id, seen=inputs.seen, logic=logic, **outcome.state)
         self.commit(outcome, replace(state, privacy={}))
+
+    def start_over(self, inputs: Inputs) -> Inputs:
+        """Have the build read every load of its incremental inputs, and not only the new ones."""
+        whole = inputs.from_the_start()
+        unread = replace(whole, watermarks=dict.fromkeys(whole.watermarks, 0))
+        load_by_load = follow(self.run.plan, self.step, unread, State(), self.report).load_by_load
+        self.following = replace(self.following, load_by_load=load_by_load)
+        return whole
 
     def stamp(self, inputs: Inputs) -> object:
         return self.run.policy.stamp(self.run, self.step, self.writer.lake, inputs)
 
     def prepare(self, target: Target, inputs: Inputs) -> Outcome:
         """Run the code on the session's views of the inputs, and write the data files of its result."""
+        views = {name: target.session.selected(inputs.selections[name]) for name in self.step.incremental}
+        if self.following.load_by_load or (self.rebuild and views and self.step.spec.write_mode.keyed):
+            others = {name: one for name, one in inputs.selections.items() if name not in views}
+            compute = partial(self.compute, target.session, others)
+            return prepare(target, replay(target, views, None, compute, load_by_load=self.following.load_by_load))
         with self.compute(target.session, inputs.selections) as sql:
             return prepare(target, sql)
+
+    def _following_corrections(self, target: Target, inputs: Inputs) -> Outcome:
+        if self.following.retraction and not self.rebuild:
+            retracted = self.following.retraction.apply(target)
+            return retracted.completed(self.prepare(retracted, inputs))
+        outcome = self.prepare(target, inputs)
+        step, report = self.step, self.report
+        if step.spec.by and not step.incremental and target.stored() and report.read == report.rejected:
+            return without_pinned_rows(target, step.code, outcome)
+        return outcome
 
     def compute(self, session: Session, unfiltered: Mapping[str, Selection]) -> AbstractContextManager[str]:
         computation = Computation(

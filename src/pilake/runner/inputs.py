@@ -47,6 +47,9 @@ def open_inputs(lake: Lake, plan: Plan, step: DerivedStep, state: State, report:
         after = 0
         if snapshot.name.startswith("bronze."):
             seen[snapshot.name] = {"table": main.id, "load": main.state.load_id, "void": main.state.void}
+            # The first load that the table has read tells whether a rebuild would still find them all.
+            if (floor := state.seen.get(snapshot.name, {"floor": main.state.floor}).get("floor", 1)) > 1:
+                seen[snapshot.name]["floor"] = floor
         if name in step.incremental:
             after = watermarks[name] = _last_seen(step, main, state.seen.get(snapshot.name), report)
             has_work = has_work or main.state.load_id > after

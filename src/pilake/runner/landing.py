@@ -1,10 +1,11 @@
 """Turns a source's batches into the data files of one bronze table."""
 
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 
 import pyarrow as pa
 
 from pilake.lake.commits import Change
+from pilake.lake.dated_loads import DATE
 from pilake.lake.headers import headers_of
 from pilake.lake.names import ORIGINAL, column_names
 from pilake.lake.snapshot import DataFile
@@ -20,16 +21,20 @@ REJECTED = pa.schema([("_line", pa.int64()), ("_reason", pa.string()), ("_raw", 
 
 
 class Landing:
-    def __init__(self, writer: TableWriter, table: str, *, fresh: bool, added: pa.Schema = ADDED) -> None:
+    def __init__(
+        self, writer: TableWriter, table: str, *, fresh: bool, added: pa.Schema = ADDED, day: date | None = None
+    ) -> None:
+        """`day` is the run's date, which each row gets under `mode: replace`."""
         stored = None if fresh else writer.snapshot(table)
         self.table = table
         self.rows = 0  # since the last commit
         self.schema = pa.schema(
-            [column for column in stored.schema if column.name not in added.names] if stored else []
+            [column for column in stored.schema if column.name not in (*added.names, DATE)] if stored else []
         )
         self.headers = headers_of(stored, writer.state) if stored else []
         self._writer = writer
-        self._added = added
+        self._added = added.append(pa.field(DATE, pa.date32())) if day else added
+        self._day = day
         self._fresh = fresh
         self._committed = stored.schema if stored else None
         self._files = writer.stream(table)
@@ -85,6 +90,7 @@ class Landing:
             "_source": pa.nulls(count, pa.string()) if origin is None else origin,
             "_row": pa.arange(self.rows + 1, self.rows + count + 1),
             **more,
+            **({DATE: pa.repeat(self._day, count)} if self._day else {}),
         }
         self._files.write(pa.table(columns))
         self.rows += count

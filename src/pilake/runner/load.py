@@ -6,11 +6,13 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
+from datetime import date
 from typing import Any
 
 import pyarrow as pa
 
 from pilake.errors import ConfigError
+from pilake.lake.dated_loads import DatedLoad, dated_loads, with_load
 from pilake.lake.layout import BLOBS, table_folder
 from pilake.lake.names import original_name
 from pilake.lake.report import Report
@@ -22,6 +24,7 @@ from pilake.pipeline.problems import suggestion
 from pilake.pipeline.steps import SourceStep
 from pilake.runner.context import Run
 from pilake.runner.landing import LINEAGE, REJECTED, Landing
+from pilake.runner.repeats import Repeats
 from pilake.sources.base import Blob, Checkpoint, Event, Reject, Replaces, Restart, Rows, SourceContext, Unchanged
 
 COMMIT_SECONDS = 120
@@ -41,12 +44,15 @@ def start_load(
     run: Run, step: SourceStep, writer: TableWriter, report: Report
 ) -> "tuple[Load, BronzeSpec, SourceContext] | None":
     """A table's load, and what its source is to be given. None means that the run has nothing more to load."""
-    spec = step.spec
-    repeated = writer.state.run_id == run.id and not run.rebuild
-    if repeated and spec.mode == "append" and not spec.remembers_files():
-        report.warn("This run has already appended its load, so it is not loaded again.")
+    spec, repeats = step.spec, Repeats(run, step, writer.base)
+    run = replace(run, rebuild=run.rebuild and not repeats.has_rebuilt)
+    if reason := repeats.reason_to_add_nothing(report):
+        report.skipped = reason
         return None
-    load = Load(run, step, writer, report)
+    repeated = (repeats.is_repeat or writer.state.run_id == run.id) and not run.rebuild
+    load = Load(run, step, writer, report, repeats)
+    if spec.mode == "replace":  # A source reads the whole of one date, as it would to overwrite.
+        spec = spec.model_copy(update={"mode": "overwrite"})
     context = SourceContext(
         workspace=run.workspace,
         name=step.name,
@@ -61,23 +67,42 @@ def start_load(
     return load, spec, context
 
 
+def _dated_load(run: Run, step: SourceStep, writer: TableWriter) -> DatedLoad:
+    context = run.context_of(step)
+    tick, params = int(context.logical_date.timestamp()), context.digest_of(step.params)
+    return DatedLoad(load=writer.next_id, date=context.ds, tick=tick, values=step.values, params=params)
+
+
+def _is_last_load(load: DatedLoad, state: State) -> bool:
+    return any(
+        (one.load, one.values, one.date) == (state.load_id, load.values, load.date) for one in dated_loads(state)
+    )
+
+
 class Load:
-    def __init__(self, run: Run, step: SourceStep, writer: TableWriter, report: Report) -> None:
-        spec = step.spec
+    def __init__(self, run: Run, step: SourceStep, writer: TableWriter, report: Report, repeats: Repeats) -> None:
+        spec, self._repeats = step.spec, repeats
+        self._dated = _dated_load(run, step, writer) if spec.mode == "replace" else None
+        day = date.fromisoformat(self._dated.date) if self._dated else None
         self._run, self._spec, self._writer, self._report = run, spec, writer, report
         self._restart = run.rebuild or writer.state.reset
         self.cursor: dict[str, Any] = {} if self._restart else writer.state.source
-        self._tables = {suffix: Landing(writer, step.table + suffix, fresh=run.rebuild) for suffix in spec.suffixes()}
+        self._tables = {
+            suffix: Landing(writer, step.table + suffix, fresh=run.rebuild, day=day) for suffix in spec.suffixes()
+        }
         self._main = self._tables[spec.suffixes()[0]]
         self._rejects = Landing(
-            writer, f"{step.table}_rejects", fresh=run.rebuild, added=pa.schema([*REJECTED, *LINEAGE])
+            writer, f"{step.table}_rejects", fresh=run.rebuild, added=pa.schema([*REJECTED, *LINEAGE]), day=day
         )
         self._waiting: list[Reject] = []
         self._waiting_bytes = 0
         self._replaces: set[str] = set()
         self._checkpoint: Checkpoint | None = None
         self._callbacks: list[Callable[[], None]] = []
-        self._supersedes = spec.mode == "overwrite" or self._restart
+        self._supersedes = spec.mode in ("overwrite", "replace") or self._restart
+        if self._dated and not _is_last_load(self._dated, writer.state):
+            # A source of files says "unchanged" of its last load, which is not the one that this load replaces.
+            self.cursor = {key: value for key, value in self.cursor.items() if key != "mode"}
         self._commit_rows = run.workspace.settings.commit_rows
         self._since = time.monotonic()
 
@@ -130,7 +155,7 @@ class Load:
             change.note = {"operation": self._spec.mode, "load_id": self._writer.next_id, "run": self._run.id}
             self._writer.commit(change, state, {table.table: table.change() for table in sides})
             self._report.changed = True
-        elif replace(state, run_id=earlier.run_id, streams=earlier.streams) != earlier:
+        elif replace(state, run_id=earlier.run_id, runs=earlier.runs, streams=earlier.streams) != earlier:
             change = self._main.change()
             change.note = {"operation": "save state"}
             self._writer.amend(self._main.table, change, state)
@@ -178,6 +203,7 @@ class Load:
             earlier,
             source=self.cursor,
             run_id=self._run.id if last else earlier.run_id,
+            runs=self._repeats.noted() if last else earlier.runs,
             key=[self._column(name, required=bool(self._main.rows)) for name in self._spec.key],
             newest_by=self._column(newest_by, required=False) if newest_by else None,
             replaced={**earlier.replaced, **dict.fromkeys(self._replaces, load_id)},
@@ -186,7 +212,17 @@ class Load:
         )
         if self._restart and earlier.last_id:
             state = replace(state, void=[*earlier.void, [1, earlier.last_id]])
-        return replace(state, floor=load_id, replaced={}) if self._supersedes else state
+        if not self._supersedes:
+            return state
+        # The last load of a table that used to overwrite has no date, and must not stay beside the dated ones.
+        if self._restart or not self._dated or (earlier.floor == earlier.load_id and not earlier.dated_loads):
+            state = replace(state, floor=load_id, replaced={}, dated_loads=[], superseded=[])
+        elif not earlier.dated_loads:
+            self._report.warn(
+                "Its loads from before `mode: replace` have no `_date`, so no run replaces them. "
+                f"To drop them, run `pilake rebuild {self._main.table}` and backfill."
+            )
+        return with_load(state, self._dated) if self._dated else state
 
     def _column(self, name: str, *, required: bool) -> str:
         """The stored name of a column that the pipeline file names as the source does, or as the lake does."""

@@ -6,10 +6,11 @@ from pilake.lake.report import Report
 from pilake.lake.snapshot import Snapshot
 from pilake.lake.state import State
 from pilake.pipeline.purposes import datasets_of
-from pilake.pipeline.steps import DerivedStep, Step
+from pilake.pipeline.steps import DerivedStep, SourceStep, Step
 from pilake.runner.context import Run
 from pilake.runner.fingerprint import dependencies, fingerprint, has_fingerprint, last_build
 from pilake.runner.inputs import Inputs, open_inputs, warn_of_new_code
+from pilake.runner.repeats import Repeats
 
 NO_DATA = "nothing has been loaded into its inputs"
 NO_NEW_LOAD = "no new load to read"
@@ -18,6 +19,8 @@ NO_CHANGE = "its inputs and code are as at its last build"
 
 def reason_to_skip(run: Run, step: Step, lake: Lake, report: Report) -> str:
     """Why the table need not be built, or nothing if it must be. A skipped table keeps its warnings."""
+    if isinstance(step, SourceStep) and step.stacks and not step.parts:  # Any other finds this out under its lock.
+        return Repeats(run, step, lake.stored(step.outputs[0])).reason_to_add_nothing(report)
     if not isinstance(step, DerivedStep) or run.force or run.rebuild or run.where:
         return ""
     if run.allow_deletes and step.spec.write_mode.versioned:  # The last build may have held deletes back.
@@ -32,6 +35,8 @@ def _reason(run: Run, step: DerivedStep, lake: Lake, report: Report) -> str:
     stored = lake.stored(step.outputs[0])
     state = last_build(lake.store, stored) if stored else State()
     personal = bool(state.privacy or datasets_of(run.plan, step.table))
+    if not personal and (reason := Repeats(run, step, stored).reason_to_add_nothing(report)):
+        return reason
     inputs = open_inputs(lake, run.plan, step, state, report)
     if inputs is None:
         return "" if personal else NO_DATA

@@ -67,7 +67,7 @@ def read_templates(step: Step) -> None:
 def filled(step: S, context: TemplateContext, workspace: Workspace) -> S:
     """The step with one run's date and parameters in its SQL and settings."""
     if step.dated or step.params:
-        step = replace(step, values=_digest_of_values(step, context))
+        step = replace(step, values=digest_of_values(step, context))
     if not step.placeholders:
         return step
 
@@ -82,7 +82,7 @@ def filled(step: S, context: TemplateContext, workspace: Workspace) -> S:
 
 def _declared(step: Step) -> Any:
     """The step's spec as its file has it, with no placeholder filled."""
-    return getattr(step.file.pipeline, step.layer)[step.name]
+    return getattr(step.file.pipeline, step.layer)[step.task.partition(".")[2]]
 
 
 def _texts(step: Step) -> list[tuple[Location, str]]:
@@ -112,7 +112,8 @@ def _note_what_rows_depend_on(step: Step) -> None:
     step.params = tuple(sorted(params))
 
 
-def _digest_of_values(step: Step, context: TemplateContext) -> str:
+def digest_of_values(step: Step, context: TemplateContext) -> str:
+    """Equal digests mean that two runs fill the step alike."""
     with _explained(step):
         values = {one.expression: as_text(one.value(context)) for one in _shaping(step)}
     return short_digest(values | {name: context.as_json()[name] for name in _job_attributes(step)})
