@@ -1,6 +1,7 @@
 """Submits a job through Airflow's Spark provider."""
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 
 from airflow.sdk import Connection
@@ -23,10 +24,15 @@ def provider_submit(job: Submission) -> None:
         def get_connection(cls, conn_id: str) -> Connection:
             return Connection(conn_id=conn_id, conn_type="spark", host=job.master)
 
+        def _process_spark_submit_log(self, itr: Iterator[str]) -> None:
+            """The provider would log every line, whatever secret or personal value it holds."""
+            for line in itr:
+                job.output(line)
+
     hook = Hook(name=job.name, properties_file=str(job.properties), application_args=[str(job.manifest)])
     try:
         with suppress(AirflowException):  # The driver writes its own result, which says more than this error.
-            hook.submit(str(DRIVER), env={**os.environ, **job.env})
+            hook.submit(str(DRIVER), env={**os.environ, **job.env}, errors="replace")
     finally:
         if hook._submit_sp:
             end_application(hook._submit_sp)

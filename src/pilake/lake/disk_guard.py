@@ -10,7 +10,7 @@ from typing import IO
 from pilake.errors import TransientError
 from pilake.lake.layout import BLOBS
 from pilake.lake.report import Report
-from pilake.lake.store import BucketStore, FolderStore, Store
+from pilake.lake.store import BucketStore, Entry, FolderStore, Store
 from pilake.units import format_size
 from pilake.workspace import Workspace
 
@@ -100,4 +100,7 @@ class _GuardedWrites:
 class _GuardedFolder(_GuardedWrites, FolderStore): ...
 
 
-class _GuardedBucket(_GuardedWrites, BucketStore): ...
+class _GuardedBucket(_GuardedWrites, BucketStore):
+    def move(self, source: Entry, key: str) -> None:
+        self.guard.require_space(source.size)
+        super().move(source, key)

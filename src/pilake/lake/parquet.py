@@ -2,6 +2,7 @@
 
 import time
 import uuid
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pilake.lake.snapshot import DataFile, has_bounds
+from pilake.lake.staged import StagedFile
 from pilake.lake.store import Store
 
 FILE_BYTES = 64 << 20
@@ -45,6 +47,18 @@ class ParquetFiles:
             if self._path.stat().st_size >= FILE_BYTES:
                 self._end_file()
 
+    def adopt(self, written: Sequence[StagedFile], schema: pa.Schema) -> None:
+        """Move files that lie elsewhere in the lake into the folder, without reading their rows."""
+        self._end_file()
+        start = time.time_ns()
+        files = [
+            DataFile(_file_name(start + turn), one.entry.size, one.footer.num_rows, _bounds(one.footer, schema))
+            for turn, one in enumerate(written)
+        ]
+        self._files += files  # This comes first, so that `discard` finds them if a move fails.
+        for one, file in zip(written, files, strict=True):
+            self._store.move(one.entry, f"{self._folder}/{file.path}")
+
     def finish(self) -> list[DataFile]:
         """The files written since the last call, all of them stored."""
         self._end_file()
@@ -65,8 +79,7 @@ class ParquetFiles:
         rows = pa.concat_tables(self._group)
         self._group, self._group_bytes = [], 0
         if self._writer is None:
-            # Names sort by time, so that rows are read back in the order in which they came.
-            self._path = self._scratch / f"part-{time.time_ns():016x}-{uuid.uuid4().hex[:12]}.parquet"
+            self._path = self._scratch / _file_name(time.time_ns())
             counter = ["_row"] if "_row" in rows.column_names and rows["_row"].type == pa.int64() else []
             self._writer = pq.ParquetWriter(
                 self._path,
@@ -96,6 +109,11 @@ class ParquetFiles:
             self._moving = None
 
 
+def _file_name(nanoseconds: int) -> str:
+    """Names sort by time, so that rows are read back in the order in which they came."""
+    return f"part-{nanoseconds:016x}-{uuid.uuid4().hex[:12]}.parquet"
+
+
 def _repeats(column: pa.ChunkedArray) -> bool:
     """Whether a dictionary would pay. Building one for distinct values is much of the cost of writing."""
     if pa.types.is_nested(column.type):
@@ -112,8 +130,9 @@ def _bounds(metadata: pq.FileMetaData, schema: pa.Schema) -> dict[str, tuple[Any
         if name in wanted:
             groups = [metadata.row_group(group).column(index).statistics for group in range(metadata.num_row_groups)]
             filled = [group for group in groups if group and group.has_min_max]
+            empty = [group for group in groups if group and not group.has_min_max and not group.num_values]
             try:
-                if filled:
+                if filled and len(filled) + len(empty) == len(groups):  # Another writer may leave statistics out.
                     bounds[name] = (min(group.min for group in filled), max(group.max for group in filled))
             except (OverflowError, ValueError):  # a date outside the years 1 to 9999
                 continue

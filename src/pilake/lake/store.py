@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from minio import Minio
 
 PART_BYTES = 8 << 20
+COPY_BYTES = 2 << 30  # The largest object to copy or move: a slow disk needs minutes for it, in a single request.
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,19 @@ class FolderStore:
         with file.open("rb") as handle:
             self.put(key, handle)
         file.unlink()
+
+    def move(self, source: Entry, key: str) -> None:
+        """Give an object another key. It then counts as just written."""
+        self.path(source.key).touch()
+        self.move_in(key, self.path(source.key))
+
+    def copy(self, source: str, key: str) -> None:
+        """Give an object that never changes a second key. It takes no more space on a disk that has hard links."""
+        self.path(key).parent.mkdir(parents=True, exist_ok=True)
+        try:
+            self.path(key).hardlink_to(self.path(source))
+        except OSError:
+            shutil.copyfile(self.path(source), self.path(key))
 
     def entries(self, prefix: str = "") -> Iterator[Entry]:
         """Every object below a folder."""
@@ -182,6 +196,15 @@ class BucketStore:
         with self.explained():
             obstore.put(self.client, key, file, chunk_size=PART_BYTES, max_concurrency=2)
         file.unlink()
+
+    def move(self, source: Entry, key: str) -> None:
+        self.copy(source.key, key)
+        self.delete([source.key])
+
+    def copy(self, source: str, key: str) -> None:
+        """The server makes the copy, so the bytes do not cross the network."""
+        with self.explained():
+            obstore.copy(self.client, source, key)
 
     def entries(self, prefix: str = "") -> Iterator[Entry]:
         with self.explained():

@@ -16,3 +16,12 @@ def plain_name(name: str) -> str:
 def stored_column(name: str) -> str:
     """A result's column name as it is stored. Pilake's own columns keep their underscore."""
     return ("_" if name.startswith("_") else "") + plain_name(name)
+
+
+def stored_columns(names: list[str]) -> list[str]:
+    """A result's column names as they are stored. One that is empty or taken is told apart by its position."""
+    found: list[str] = []
+    for position, name in enumerate(names, 1):
+        stored = stored_column(name) if stored_column(name).strip("_") else f"column_{position}"
+        found.append(f"{stored}_{position}" if stored in found else stored)
+    return found

@@ -1,17 +1,14 @@
 """Turns an exception that no part of Pilake foresaw into an error that is safe to log and says whether to retry."""
 
 import errno
-import os
-import re
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
-from urllib.parse import quote, quote_plus
 
-from pilake.connections import parse_connection
 from pilake.errors import PilakeError, TransientError
 from pilake.pipeline.purposes import personal_of
+from pilake.redaction import secrets_of, without_secrets
 from pilake.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -30,10 +27,6 @@ _NETWORK_ERRORS = {
     "urllib3": ("MaxRetryError", "ProtocolError", "TimeoutError"),
 }
 _NETWORK_ERRNOS = (errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTUNREACH)
-_SECRET_NAME = re.compile(r"(?i)pass(word|wd|phrase)|secret|token|credential|(^|_)key($|_)|apikey")
-_URL_LOGIN = re.compile(r"(?<=://)[^\s/]+(?=@)")
-_URL_VALUE = re.compile(r"([?&][\w.%\[\]-]+=)[^\s&'\")]+")
-_SHORTEST_SECRET = 4  # Hiding a shorter value, such as `1`, would only garble the message.
 
 
 @contextmanager
@@ -48,7 +41,7 @@ def explained(workspace: Workspace | None, what: str, *, personal: bool = False)
         if personal:
             said = "Its message is not shown, because it may quote personal data."
         else:
-            said = _without_secrets(str(error), _secrets(workspace)) or "It gave no message."
+            said = without_secrets(str(error), secrets_of(workspace)) or "It gave no message."
         place = "".join(traceback.format_tb(error.__traceback__))
         # The original is left out of the chain, since a traceback would print its message in full.
         if _is_network_error(error):
@@ -72,34 +65,3 @@ def _is_network_error(error: BaseException) -> bool:
     return any(kind.__name__ in _NETWORK_ERRORS.get(kind.__module__.partition(".")[0], ()) for kind in classes) or any(
         isinstance(one, OSError) and one.errno in _NETWORK_ERRNOS for one in seen
     )
-
-
-def _secrets(workspace: Workspace | None) -> set[str]:
-    """The settings whose names mark them as secret, and the credentials of every connection that is known here."""
-    settings = [*(workspace.dotenv.items() if workspace else ()), *os.environ.items()]
-    found = {value for name, value in settings if _SECRET_NAME.search(name)}
-    connections = list(workspace.looked_up.values()) if workspace else []
-    for name, value in settings:
-        if name.startswith("AIRFLOW_CONN_"):
-            found.add(value)
-            with suppress(PilakeError):
-                connections.append(parse_connection(name, value))
-    for connection in connections:
-        found.update([connection.password, *_texts(connection.extra)])
-    return found
-
-
-def _texts(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts(item)
-
-
-def _without_secrets(text: str, secrets: set[str]) -> str:
-    usable = [secret for secret in secrets if len(secret) >= _SHORTEST_SECRET]
-    spellings = {form for one in usable for form in (one, repr(one)[1:-1], quote(one, safe=""), quote_plus(one))}
-    for secret in sorted(spellings, key=len, reverse=True):
-        text = text.replace(secret, "***")
-    return _URL_VALUE.sub(r"\1***", _URL_LOGIN.sub("***", text))

@@ -10,8 +10,12 @@ from pilake.pipeline.names import stored_column
 from pilake.writes.target import Target, same
 
 
-def check_rows(target: Target, result: str) -> tuple[str, dict[str, Change]]:
-    """Check a result. Gives the relation of the rows to write, and the change to the rejects table."""
+def check_rows(target: Target, result: str, *, in_files: bool = False) -> tuple[str, dict[str, Change]]:
+    """Check a result. Gives the relation of the rows to write, and the change to the rejects table.
+
+    A result that is a view of files is held only if it has rows to reject. Until then, only the columns that the
+    checks name are read.
+    """
     checks = [check for check in target.spec.checks if not check.row_count]
     if not checks:
         return result, {}
@@ -19,20 +23,30 @@ def check_rows(target: Target, result: str) -> tuple[str, dict[str, Change]]:
     names = session.schema(result).names
     flags = [f"_failed_{number}" for number in range(len(checks))]
     tests = [f"{_failure(target, check, result, names)} AS {flag}" for check, flag in zip(checks, flags, strict=True)]
+    flagged = f"SELECT *, {', '.join(tests)} FROM {result} checked"
+    counting = f"SELECT {', '.join(f'count(*) FILTER ({flag})' for flag in flags)} FROM"
+    rejecting = {flag: check for flag, check in zip(flags, checks, strict=True) if check.on_fail == "reject"}
     with session.explained(f"A check of {target.table}"):
-        session.keep("_checked", f"SELECT *, {', '.join(tests)} FROM {result} checked")
-    session.run(f"DROP TABLE {result}")
-    counts = session.row(f"SELECT {', '.join(f'count(*) FILTER ({flag})' for flag in flags)} FROM _checked")
+        counts = session.row(f"{counting} ({flagged})") if in_files else ()
+        held = not in_files or any(count for flag, count in zip(flags, counts, strict=True) if flag in rejecting)
+        if held:
+            session.keep("_checked", flagged)
+            session.run(f"DROP {'VIEW' if in_files else 'TABLE'} {result}")
+            counts = session.row(f"{counting} _checked")
     _judge(target, list(zip(checks, counts, strict=True)))
 
-    rejecting = {flag: check for flag, check in zip(flags, checks, strict=True) if check.on_fail == "reject"}
-    rejected = " OR ".join(rejecting) or "false"
-    session.define("_accepted", f"SELECT {listed(names)} FROM _checked WHERE NOT ({rejected})")
+    kept = listed(name for name in names if name != "_reason")
+    if held:
+        rejected = " OR ".join(rejecting) or "false"
+        reasons = ", ".join(f"CASE WHEN {flag} THEN {literal(check.label)} END" for flag, check in rejecting.items())
+        session.define("_accepted", f"SELECT {listed(names)} FROM _checked WHERE NOT ({rejected})")
+        rejects = f"SELECT {kept}, concat_ws('; ', {reasons}) AS _reason FROM _checked WHERE {rejected}"
+    else:
+        session.define("_accepted", f"FROM {result}")
+        rejects = f"SELECT {kept}, '' AS _reason FROM {result} LIMIT 0"
     if not rejecting:
         return "_accepted", {}
-    reasons = ", ".join(f"CASE WHEN {flag} THEN {literal(check.label)} END" for flag, check in rejecting.items())
-    kept = listed(name for name in names if name != "_reason")
-    session.define("_rejected", f"SELECT {kept}, concat_ws('; ', {reasons}) AS _reason FROM _checked WHERE {rejected}")
+    session.define("_rejected", rejects)
     target.not_deleted.append("SELECT * FROM _rejected")
     return "_accepted", _rejects_change(target)
 

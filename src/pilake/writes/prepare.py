@@ -1,8 +1,10 @@
 """The order in which a result is checked and written, which is the same for every write mode."""
 
 import importlib
+from dataclasses import replace
 
 from pilake.errors import ConfigError
+from pilake.lake.staged import StagedResult
 from pilake.writes.checks import check_row_count, check_rows
 from pilake.writes.result import define_result
 from pilake.writes.target import Outcome, Target
@@ -16,16 +18,20 @@ def prepare(target: Target, sql: str) -> Outcome:
             f"{target.table} is a history table, and `write: {mode.name}` would destroy its versions.",
             f"Put `write: history` back, or start the table again with `pilake rebuild {target.table}`.",
         )
-    streams = mode.streams and all(check.row_count for check in target.spec.checks)
     if mode.keyed:
         target.session.run("SET preserve_insertion_order = false")
+    # A job's files can be read as often as the checks need, so their rows are not held.
+    staged = sql.files if isinstance(sql, StagedResult) and mode.streams else ()
+    streams = mode.streams and (bool(staged) or all(check.row_count for check in target.spec.checks))
     result = define_result(target.session, sql, streams=streams)
     if not streams:
         report.read = target.session.count(result)
-    accepted, rejects = check_rows(target, result)
+    accepted, rejects = check_rows(target, result, in_files=bool(staged))
+    if not report.rejected:
+        target = replace(target, staged=staged)
     outcome: Outcome = importlib.import_module(f"pilake.writes.{mode.name}").write(target, accepted)
     if streams:
-        report.read = report.written
+        report.read = report.written + report.rejected
     check_row_count(target, outcome.change)
     outcome.sides.update(rejects)
     return outcome

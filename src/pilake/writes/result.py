@@ -6,7 +6,7 @@ import duckdb
 
 from pilake.lake.quoting import identifier
 from pilake.lake.session import Session
-from pilake.pipeline.names import stored_column
+from pilake.pipeline.names import stored_columns
 
 _numbers = itertools.count(1)
 _CASTS = {
@@ -23,14 +23,11 @@ def define_result(session: Session, sql: str, *, streams: bool = False) -> str:
     result = f"_result_{next(_numbers)}"
     _define_query(session, sql)
     relation = session.connection.sql("FROM _query")
-    names: list[str] = []
     columns = []
-    for position, (name, kind) in enumerate(zip(relation.columns, relation.types, strict=True), 1):
-        stored = stored_column(name) if stored_column(name).strip("_") else f"column_{position}"
-        names.append(f"{stored}_{position}" if stored in names else stored)
+    for name, stored, kind in zip(relation.columns, stored_columns(relation.columns), relation.types, strict=True):
         cast = _CASTS.get(kind.id.strip('"').lower())
         value = f"CAST({identifier(name)} AS {cast})" if cast else identifier(name)
-        columns.append(f"{value} AS {identifier(names[-1])}")
+        columns.append(f"{value} AS {identifier(stored)}")
     (session.define if streams else session.keep)(result, f"SELECT {', '.join(columns)} FROM _query")
     return result
 

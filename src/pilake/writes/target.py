@@ -12,6 +12,7 @@ from pilake.lake.quoting import identifier, listed, sql_type
 from pilake.lake.report import Report
 from pilake.lake.session import Session
 from pilake.lake.snapshot import DataFile, Snapshot, has_bounds
+from pilake.lake.staged import StagedFile
 from pilake.lake.types import misfit, related, storable, widened
 from pilake.lake.writing import TableWriter
 from pilake.pipeline.derived import DerivedSpec
@@ -38,6 +39,7 @@ class Target:
     partial: bool = False  # the result holds only new rows, so a key's absence means nothing
     allow_deletes: bool = False
     not_deleted: list[str] = field(default_factory=list)  # Queries for keys that were only kept out of the result.
+    staged: Sequence[StagedFile] = ()  # Files in the lake that hold exactly the rows to write, if there are any.
 
     @property
     def table(self) -> str:

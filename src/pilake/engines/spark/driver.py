@@ -1,37 +1,26 @@
-"""The script that spark-submit runs: it gives a user's job its inputs, and writes the result and a verdict."""
+"""The script that spark-submit, or Python for Sail, runs: it gives a job its inputs, and writes its result and a verdict."""
 
 import importlib
 import json
 import os
-import re
 import runpy
 import sys
 import threading
 import time
-import traceback
+import warnings
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import psutil
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql.types import StructType
+from pyspark.sql.types import NullType, StructType, TimestampNTZType
 
-_ABOUT_THE_CODE = (
-    "AnalysisException",
-    "ParseException",
-    "NameError",
-    "AttributeError",
-    "ImportError",
-    "ModuleNotFoundError",
-)
-_PASSING = (
-    "ConnectException|SocketTimeout|UnknownHost|Unable to execute HTTP"
-    "|All masters are unresponsive|ExecutorLostFailure|Master removed"
-)
-
-
-class JobError(Exception):
-    """A mistake whose message is safe to show."""
+from pilake.engines.job_output import marked_prints
+from pilake.engines.job_run import PARAMETER, JobRun
+from pilake.engines.spark.failures import verdict_on
+from pilake.errors import PilakeError
+from pilake.pipeline.names import stored_columns
 
 
 def run(manifest: dict[str, Any]) -> None:
@@ -40,57 +29,73 @@ def run(manifest: dict[str, Any]) -> None:
     sys.path.insert(0, str(job.parent))
     verdict: dict[str, Any] = {}
     try:
-        (_run_script if manifest["script"] else _run_transform)(job, manifest)
-    except SystemExit as stop:
-        verdict = {"error": f"{job.name} exited with a failure status."} if stop.code else {}
-    except Exception as error:
-        verdict = {"error": _describe(error, job), "transient": bool(re.search(_PASSING, str(error)))}
+        with _session(job, manifest) as spark, marked_prints():
+            if setup := manifest["setup"]:
+                getattr(importlib.import_module(setup["module"]), setup["function"])(spark, setup["argument"])
+            Path(manifest["started"]).touch()
+            if "variables" in manifest:
+                _run_script(job, manifest)
+            else:
+                _run_transform(job, manifest, spark)
+    except (Exception, SystemExit) as error:
+        # A plain script may end with `sys.exit(0)`.
+        if not (isinstance(error, SystemExit) and not error.code and "variables" in manifest):
+            personal = manifest["personal"] and Path(manifest["started"]).exists()
+            verdict = verdict_on(error, job, personal=personal, line=manifest.get("line"))
     finally:
         sys.path[:] = search_path
     Path(manifest["verdict"]).write_text(json.dumps(verdict))
 
 
-def _session(job: Path, manifest: dict[str, Any]) -> SparkSession:
+def _session(job: Path, manifest: dict[str, Any]) -> AbstractContextManager[SparkSession]:
+    warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
+    if manifest["sail"]:
+        from pilake.engines.spark.sail_session import sail_session
+
+        return sail_session(manifest["target"], Path(manifest["empty"]))
     spark = SparkSession.builder.getOrCreate()
-    if not str(spark.sparkContext.master).startswith("local"):
+    if str(spark.sparkContext.master).partition("[")[0] != "local":
         for module in job.parent.glob("*.py"):  # a function that runs on an executor may come from a sibling file
             spark.sparkContext.addPyFile(str(module))
-    if setup := manifest.get("setup"):
-        getattr(importlib.import_module(setup["module"]), setup["function"])(spark, setup["argument"])
-    return spark
+    return nullcontext(spark)
 
 
 def _run_script(job: Path, manifest: dict[str, Any]) -> None:
     os.environ.update(manifest["variables"])
     sys.argv = [str(job)]
-    _session(job, manifest)
     runpy.run_path(str(job), run_name="__main__")
 
 
-def _run_transform(job: Path, manifest: dict[str, Any]) -> None:
-    spark = _session(job, manifest)
-    inputs = {}
+def _run_transform(job: Path, manifest: dict[str, Any], spark: SparkSession) -> None:
+    arguments: dict[str, Any] = {PARAMETER: JobRun(manifest["run"])} if manifest["run"] else {}
     for name, source in manifest["inputs"].items():
         schema = StructType.fromJson(source["schema"])
         files = source["files"]
-        inputs[name] = spark.read.schema(schema).parquet(*files) if files else spark.createDataFrame([], schema)
-    result = runpy.run_path(str(job))["transform"](spark, **inputs)
+        arguments[name] = spark.read.schema(schema).parquet(*files) if files else spark.createDataFrame([], schema)
+    result = runpy.run_path(str(job))["transform"](spark, **arguments)
     if not isinstance(result, DataFrame):
-        raise JobError(f"transform must return a DataFrame, and it returned {type(result).__name__}")
-    result.write.parquet(manifest["target"])
+        raise PilakeError(f"transform must return a DataFrame, and it returned {type(result).__name__}.")
+    _as_stored(result, spark).write.parquet(manifest["target"])
 
 
-def _describe(error: Exception, job: Path) -> str:
-    """Where the job failed and why, without the values that Spark and Python put in their messages."""
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if Path(frame.filename).parent == job.parent]
-    place = f"{Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else job.name
-    kind, text = type(error).__name__, str(error)
-    if isinstance(error, JobError) or kind in _ABOUT_THE_CODE or (kind == "TypeError" and "transform()" in text):
-        return ": ".join([place, kind, *text.splitlines()[:1]])
-    causes = re.findall(r"\[[A-Z][A-Z_.]+\]|\b[\w.]*[A-Z]\w+(?:Exception|Error)\b", text)
-    return (
-        f"{place}: {' '.join(list(dict.fromkeys([kind, *causes]))[:6])} (the message is not shown: it may hold data)."
-    )
+def _as_stored(result: DataFrame, spark: SparkSession) -> DataFrame:
+    """The result with the names and types that the lake stores, so that the worker need not rewrite its files."""
+    fields = result.schema.fields
+    names = [field.name for field in fields]
+    if repeated := [name for name in names if [other.lower() for other in names].count(name.lower()) > 1]:
+        raise PilakeError(f"transform returned several columns called `{repeated[0]}`.", "Rename or drop all but one.")
+    casts: dict[type, str] = {NullType: "string"}
+    if spark.conf.get("spark.sql.session.timeZone") == "UTC":  # In any other zone, the cast would shift the time.
+        casts[TimestampNTZType] = "timestamp"
+    stored = stored_columns(names)
+    if stored == names and not any(type(field.dataType) in casts for field in fields):
+        return result
+    numbered = result.toDF(*(f"c{position}" for position in range(len(fields))))
+    columns = []
+    for own, name, field in zip(numbered.columns, stored, fields, strict=True):
+        kind = casts.get(type(field.dataType))
+        columns.append((numbered[own].cast(kind) if kind else numbered[own]).alias(name))
+    return numbered.select(*columns)
 
 
 def _stop_with(worker: int) -> None:

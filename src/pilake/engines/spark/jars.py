@@ -17,6 +17,7 @@ from pathlib import Path
 from pilake.errors import ConfigError, TransientError
 
 _INSTALL = "Run `pilake spark install`."
+_SAIL = "Or run the job in Sail, which needs no Java: set `spark: {master: sail}` or PILAKE_SPARK_MASTER=sail."
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ def spark_home() -> Path:
     found = importlib.util.find_spec("pyspark")
     home = Path(found.origin).parent if found and found.origin else None
     if home is None or not (home / "jars").is_dir():
-        raise ConfigError("A spark_job needs PySpark.", 'Install Pilake with its Spark extra: pip install ".[spark]".')
+        raise ConfigError("A spark_job needs PySpark.", f'Install the Spark extra: pip install ".[spark]". {_SAIL}')
     return home
 
 
@@ -42,7 +43,9 @@ def java() -> str:
     home = os.environ.get("JAVA_HOME")
     if found := shutil.which("java", path=str(Path(home, "bin")) if home else None):
         return found
-    raise ConfigError("Spark needs Java 17 or 21, and there is no java on PATH or in JAVA_HOME.", "Install a JRE.")
+    raise ConfigError(
+        "Spark needs Java 17 or 21, and there is no java on PATH or in JAVA_HOME.", f"Install a JRE. {_SAIL}"
+    )
 
 
 def wanted() -> list[Artifact]:

@@ -7,14 +7,13 @@ import subprocess
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import psutil
 
 from pilake.engines.spark.jars import java, spark_home
 from pilake.errors import ConfigError
-from pilake.lake.report import log
 from pilake.lake.store import Store
 from pilake.pipeline.derived import SparkSettings
 
@@ -23,13 +22,14 @@ DRIVER = Path(__file__).with_name("driver.py")
 
 @dataclass(frozen=True, kw_only=True)
 class Submission:
-    """Secrets are only in the properties file, which only its owner can read."""
+    """Secrets are only in the environment and in the two files, which only their owner can read."""
 
     name: str
     master: str
     properties: Path
     manifest: Path  # the driver's one argument
-    env: dict[str, str]
+    env: dict[str, str] = field(repr=False)
+    output: Callable[[str], None]  # It takes each line that the application prints. No line may be logged otherwise.
 
 
 Submit = Callable[[Submission], None]
@@ -44,11 +44,12 @@ def configuration(
         "spark.sql.parquet.datetimeRebaseModeInRead": "CORRECTED",
         "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",
         "spark.sql.shuffle.partitions": str(4 * (settings.cores or 2)),
+        # With version 1, only the files of each task's committed attempt ever leave the `_temporary` folder.
         "spark.hadoop.mapreduce.fileoutputcommitter.algorithm.version": "1",
         "spark.log.level": "FATAL",  # Spark's own errors quote the values that failed
         "spark.ui.showConsoleProgress": "false",
     }
-    local = master.startswith("local")
+    local = master.partition("[")[0] == "local"
     if local:
         conf |= {"spark.ui.enabled": "false", "spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
     if settings.memory:
@@ -108,26 +109,21 @@ def check_java_options(options: str) -> None:
 
 
 def spark_submit(job: Submission) -> None:
-    """Run the application and log its output. The driver leaves its own verdict, so the exit status is not needed."""
+    """Run the application in Apache Spark."""
     program = spark_home() / "bin" / ("spark-submit.cmd" if os.name == "nt" else "spark-submit")
-    command = [
-        program,
-        "--master",
-        job.master,
-        "--name",
-        job.name,
-        "--properties-file",
-        job.properties,
-        DRIVER,
-        job.manifest,
-    ]
-    env = {**os.environ, **job.env}
+    options = ["--master", job.master, "--name", job.name, "--properties-file", str(job.properties)]
+    run_driver([str(program), *options], job)
+
+
+def run_driver(launcher: list[str], job: Submission) -> None:
+    """The driver leaves its own verdict, so the exit status is not needed."""
+    command, env = [*launcher, str(DRIVER), str(job.manifest)], {**os.environ, **job.env}
     with subprocess.Popen(
-        [*map(str, command)], env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
+        command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
     ) as process:
         try:
             for line in process.stdout or []:
-                log.info("%s", line.rstrip())
+                job.output(line)
             process.wait()
         finally:
             end_application(process)

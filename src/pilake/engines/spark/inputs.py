@@ -1,0 +1,88 @@
+"""Offers a job its inputs as files. An input is read where it lies, unless its view hides some rows or values."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote
+
+import pyarrow as pa
+from deltalake import Schema
+from deltalake.transaction import AddAction, create_table_with_add_actions
+
+from pilake.engines.base import Computation
+from pilake.lake.layout import table_folder
+from pilake.lake.parquet import ParquetFiles
+from pilake.lake.quoting import qualified
+from pilake.lake.snapshot import DataFile
+from pilake.lake.store import COPY_BYTES
+from pilake.lake.types import conform, widened
+
+
+def argument_names(inputs: Sequence[str]) -> dict[str, str]:
+    """`silver.orders` is the argument `orders`, or `silver_orders` if another input has the same name."""
+    short = [name.partition(".")[2] for name in inputs]
+    return {
+        name: own if short.count(own) == 1 else name.replace(".", "_") for name, own in zip(inputs, short, strict=True)
+    }
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobInputs:
+    computation: Computation
+    work: str  # The job's own folder in the lake.
+    address: str  # The lake's address, as the engine spells it.
+    sail: bool
+
+    def for_transform(self) -> dict[str, Any]:
+        """The schema and the files of each argument."""
+        sources = {}
+        for name, argument in argument_names(self.computation.step.inputs).items():
+            schema, folder, files = self._files(name)
+            paths = [f"{self.address}/{folder}/{file.path}" for file in files]
+            if not self.sail:
+                paths = [re.sub(r"[\[\]{}*?]", r"\\\g<0>", path) for path in paths]  # Spark expands globs.
+            sources[argument] = {"schema": json.loads(Schema.from_arrow(schema).to_json()), "files": paths}
+        return sources
+
+    def for_script(self, target: str) -> dict[str, str]:
+        """A plain script's environment variables."""
+        variables = {"source_format": "delta", "target_path": target}
+        for name, argument in argument_names(self.computation.step.inputs).items():
+            variables[f"source_path_{argument}"] = path = self._delta_table(name)
+            variables.setdefault("source_path", path)
+        return {**variables, **{name.upper(): value for name, value in variables.items()}}
+
+    def _delta_table(self, name: str) -> str:
+        """A table of the job's own, since the real one may gain a version that has not passed the gate."""
+        lake, own = self.computation.session.lake, f"{self.work}/{name}"
+        schema, folder, files = self._files(name)
+        actions = []
+        for file in files:
+            path = quote(file.path)
+            if folder != own and lake.store.s3 and not self.sail:  # Sail cannot follow a path out of a table's folder.
+                path = quote(f"{self.address}/{folder}/{file.path}", safe=":/")
+            elif folder != own:
+                lake.store.copy(f"{folder}/{file.path}", f"{own}/{file.path}")
+            actions.append(AddAction(path, file.size, {}, 0, True, json.dumps({"numRecords": file.rows})))
+        with lake.explained(name):
+            create_table_with_add_actions(
+                lake.store.uri(own), Schema.from_arrow(schema), actions, storage_options=lake.store.delta_options()
+            )
+        return f"{self.address}/{own}"
+
+    def _files(self, name: str) -> tuple[pa.Schema, str, list[DataFile]]:
+        """The schema, folder and files of exactly what an input shows."""
+        selection, session = self.computation.unfiltered.get(name), self.computation.session
+        if selection and selection.whole_files and all(file.size <= COPY_BYTES for file in selection.files):
+            return selection.snapshot.schema, table_folder(selection.snapshot.name), selection.files
+        batches, folder = session.stream(f"FROM {qualified(name)}"), f"{self.work}/{name}"
+        schema = widened(None, batches.schema)
+        files = ParquetFiles(session.lake.store, folder, self.computation.scratch)
+        try:
+            for batch in batches:
+                files.write(conform(batch, schema, name))
+            return schema, folder, files.finish()
+        finally:
+            files.discard()
