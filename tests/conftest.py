@@ -9,7 +9,7 @@ from pilake.startup import start_lightly
 from tests.support import servers
 from tests.support.engines import Engine
 from tests.support.project import Project
-from tests.support.spark import WarmSpark, spark_settings
+from tests.support.spark import ON_SAIL, ON_SPARK_IN_LONG, WarmSail, WarmSpark, spark_settings
 
 start_lightly()
 os.environ.update(DO_NOT_TRACK="1", AWS_EC2_METADATA_DISABLED="true")
@@ -96,10 +96,31 @@ def spark_project(project, warm_spark):
     return project
 
 
-@pytest.fixture(params=["duckdb", pytest.param("spark", marks=pytest.mark.spark)])
+@pytest.fixture(scope="session")
+def warm_sail(tmp_path_factory):
+    sail = WarmSail(tmp_path_factory.mktemp("sail"))
+    yield sail
+    sail.stop()
+
+
+@pytest.fixture
+def sail_project(project, warm_sail):
+    """The project, with its Spark jobs run in Sail."""
+    project.settings({"PILAKE_SPARK_MASTER": "sail"})
+    project.options["spark"] = SparkRunner(submit_to_sail=warm_sail.submit)
+    return project
+
+
+@pytest.fixture(params=[ON_SAIL, ON_SPARK_IN_LONG])
+def job_project(request):
+    """The project, once with its jobs in Sail and once in Spark."""
+    return request.getfixturevalue(f"{request.param}_project")
+
+
+@pytest.fixture(params=["duckdb", ON_SAIL, ON_SPARK_IN_LONG])
 def engine(request, project):
-    if request.param == "spark":
-        request.getfixturevalue("spark_project")
+    if request.param != "duckdb":
+        request.getfixturevalue(f"{request.param}_project")
     return Engine(request.param, project)
 
 

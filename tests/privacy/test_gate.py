@@ -1,4 +1,4 @@
-"""Stories of the gate. Those that take `any_engine` run on DuckDB and on Spark."""
+"""Stories of the gate. Those that take `any_engine` run on DuckDB, Sail and Spark."""
 
 import hashlib
 import json
@@ -56,7 +56,7 @@ def test_a_revocation_and_a_new_consent_reach_an_incremental_upsert(any_engine):
     revoke(clinic.project, ANA)
     revoke(clinic.project, BIA, "nome")
     consent(clinic.project, CAIO)
-    assert ("rebuilt for privacy" in clinic.run()["silver.t"].counts) == (clinic.engine.name == "spark")
+    assert ("rebuilt for privacy" in clinic.run()["silver.t"].counts) == (clinic.engine.name != "duckdb")
     assert clinic.rows() == [(2, None), (3, "Caio Jr")]
     assert not clinic.run()["silver.t"].changed
 
@@ -86,17 +86,43 @@ def test_a_withheld_row_is_not_a_deleted_key(any_engine):
     assert "keys deleted" not in report.counts
 
 
-@pytest.mark.spark
-def test_a_plain_spark_script_is_given_only_what_is_released(spark_project, clinic):
-    spark_project.write(
+def test_a_plain_spark_script_is_given_only_what_is_released(job_project, clinic):
+    job_project.write(
         "spark_jobs/plain.py",
         "import os\nfrom pyspark.sql import SparkSession\nspark = SparkSession.builder.getOrCreate()\n"
         "spark.read.format('delta').load(os.environ['source_path']).write.parquet(os.environ['target_path'])\n",
     )
     clinic.declare({"t": {"spark_job": "plain.py", "inputs": ["bronze.people"], "purpose": "study"}})
-    consent(spark_project, BIA)
+    consent(job_project, BIA)
     clinic.load(*FOUR)
     assert clinic.rows() == [(2, "Bia")]
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ("return people.select(F.col('nome').cast('int'))", r"job\.py:6: \w+Exception .*not shown"),
+        ("return people.select(F.udf(lambda name: print(name) or {}[name])('nome'))", r"job\.py:6: PythonException"),
+        ("raise ValueError(people.first())", r"job\.py:6: ValueError \(the message is not shown"),
+        ("sys.exit(people.first().nome)", r"job\.py:6: SystemExit \(the message is not shown"),
+        ("return people.select('nomee')", r"job\.py:6: AnalysisException: .*nomee"),
+    ],
+)
+def test_a_personal_job_shows_its_line_and_no_value(job_project, clinic, capsys, caplog, fault, message):
+    caplog.set_level("INFO")
+    job_project.write(
+        "spark_jobs/job.py",
+        "import sys\nfrom pyspark.sql import functions as F\ndef transform(spark, people):\n"
+        f"    people.show()\n    print(people.first(), file=sys.stderr)\n    {fault}\n",
+    )
+    clinic.declare({"t": {"spark_job": "job.py", "inputs": ["bronze.people"], "purpose": "study"}})
+    consent(job_project, CAIO)
+    with pytest.raises(PilakeError, match=message) as raised:
+        clinic.load(*FOUR)
+    shown = "".join([*capsys.readouterr(), caplog.text, str(raised.value)])
+    assert "printed line(s) are not shown" in shown
+    assert "Caio" not in shown
+    assert CAIO not in shown
 
 
 def test_no_purpose_or_no_contract_in_force_fails_and_writes_nothing(clinic):

@@ -32,7 +32,7 @@ def test_an_orders_id_is_not_taken_for_the_customers(engine):
     assert [row["id"] for row in held.get("silver.t", [])] == ([5] if engine.name == "duckdb" else [])
     assert "Caio" not in str(held)
     revoke(shop.project, "2")
-    assert ("rebuilt for privacy" in shop.run()["silver.t"].counts) == (engine.name == "spark")
+    assert ("rebuilt for privacy" in shop.run()["silver.t"].counts) == (engine.name != "duckdb")
     erase(shop.project, "1")
     assert shop.rows("id, nome") == [(1, "Caio"), (2, "Davi"), (3, "Eva"), (7, "Caio"), (8, "Davi")]
     assert traces(shop.project, ["Ana"]) == set()

@@ -1,4 +1,4 @@
-"""Lets one test build its table with DuckDB or with Spark."""
+"""Lets one test build its table with DuckDB, Sail or Spark."""
 
 import io
 import re
@@ -13,7 +13,7 @@ class Engine:
         self.project = project
 
     def table(self, sql, **keys):
-        """A table's block that runs this SQL, which both engines must understand."""
+        """A table's block that runs this SQL, which every engine must understand."""
         if self.name == "duckdb":
             return {"sql": sql, **keys}
         pattern = r"\b(?:bronze_all|bronze|silver|gold)\.(\w+)"

@@ -1,4 +1,4 @@
-"""What only Spark has: plain scripts, jars, S3, and commits of its own."""
+"""What only Apache Spark has: Java, jars, executors, and commits of its own."""
 
 import os
 import threading
@@ -6,57 +6,9 @@ import threading
 import pytest
 
 from pilake.engines.spark import jars
+from pilake.engines.spark.engine import SparkRunner
 from pilake.errors import ConfigError, PilakeError
-from tests.support.spark import spark_settings
-
-SCRIPT = """
-import os
-from pyspark.sql import SparkSession
-
-spark = SparkSession.builder.appName("plain").getOrCreate()
-rows = spark.read.format(os.environ["source_format"]).load(os.environ["source_path"])
-rows.select("id", "kind").write.format("FORMAT").mode("overwrite").partitionBy("kind").save(os.environ["target_path"])
-"""
-
-
-def declare(project, job, **keys):
-    project.write("spark_jobs/job.py", job)
-    table = {"spark_job": "job.py", "inputs": ["bronze.t"], **keys}
-    project.pipeline("p", {"bronze": {"t": {"source": "file", "path": "t.csv"}}, "silver": {"t": table}})
-
-
-@pytest.mark.parametrize("form", ["delta", "parquet"])
-def test_a_plain_script_reads_what_its_input_shows_and_is_checked(spark_project, minio, form):
-    project = spark_project
-    project.settings(minio.new_lake())
-    declare(project, SCRIPT.replace("FORMAT", form), checks=[{"condition": "id > 0", "on_fail": "reject"}])
-    project.write("t.csv", "id,kind\n9,old\n")
-    project.run("p", only=["bronze.t"])
-    project.write("t.csv", "id,kind\n1,a b\n2,\n-1,c\n")
-    assert project.run("p")["silver.t"].rejected == 1
-    assert project.rows("SELECT id, kind FROM silver.t ORDER BY id") == [(1, "a b"), (2, None)]
-    assert list(project.lake.store.entries("_work")) == []
-
-
-@pytest.mark.parametrize(
-    ("job", "message"),
-    [
-        ("def transform(spark, t):\n    return t.select('idd')\n", r"job.py:2: AnalysisException.*`idd`"),
-        ("def transform(spark, t):\n    return None\n", "must return a DataFrame"),
-        ("def transform(spark, orders):\n    return orders\n", "unexpected keyword argument 't'"),
-        ("def transform(spark, t):\n    raise AttributeError\n", "job.py:2: AttributeError"),
-        ("import os\ndef transform(rows): ...\nos.environ['TARGET_PATH']\n", "wrote no Delta or Parquet table"),
-        ("def transform(:\n", r"spark_jobs/job.py:1"),
-        ("print('nothing')\n", "wrote no Delta or Parquet table to target_path"),
-    ],
-)
-def test_a_job_that_is_wrong_says_where(spark_project, job, message):
-    declare(spark_project, job)
-    spark_project.write("t.csv", "id\n1\n")
-    with pytest.raises(PilakeError, match=message) as raised:
-        spark_project.run("p")
-    assert not raised.value.retryable
-    assert spark_project.lake.stored("silver.t") is None
+from tests.support.spark import declare, spark_settings
 
 
 @pytest.mark.spark
@@ -117,6 +69,7 @@ def test_spark_racing_delta_rs_on_minio_loses_no_commit(spark_project, minio, tm
     ]
 
 
+@pytest.mark.long
 def test_delta_spark_reads_the_tables_and_its_own_commit_is_kept(spark_project, minio):
     project = spark_project
     project.settings(minio.new_lake())
@@ -146,3 +99,37 @@ def test_a_jar_for_another_spark_is_refused_with_both_versions(tmp_path):
         (tmp_path / name.replace(hadoop.file, "hadoop-aws-3.3.4.jar")).touch()
     with pytest.raises(ConfigError, match=rf"needs {hadoop.file}.*has hadoop-aws-3.3.4.jar.*pilake spark install"):
         jars.installed(tmp_path, required=True)
+
+
+DYING = """
+import os, signal
+import psutil
+
+def transform(spark):
+    def rows(batches):
+        for batch in batches:
+            if batch["id"][0].as_py() >= 150_000 and not os.path.exists(FLAG):
+                open(FLAG, "w").write(str(sum(len(names) for _, _, names in os.walk(WORK))))
+                executor = next(one for one in psutil.Process().parents() if one.name() == "java")
+                executor.send_signal(signal.SIGKILL)
+            yield batch
+
+    spark.conf.set("spark.sql.files.maxRecordsPerFile", 10_000)
+    return spark.range(0, 200_000, 1, 2).mapInArrow(rows, "id long")
+"""
+
+
+@pytest.mark.spark
+@pytest.mark.long
+def test_an_executor_that_dies_while_writing_doubles_and_loses_no_row(project, tmp_path, monkeypatch):
+    monkeypatch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
+    monkeypatch.setenv("SPARK_SCALA_VERSION", "2.13")
+    project.settings({**spark_settings(), "PILAKE_SPARK_JARS": str(tmp_path / "none")})
+    flag, work = tmp_path / "killed", project.lake.store.uri("_work")
+    project.write("spark_jobs/job.py", f"FLAG, WORK = {str(flag)!r}, {work!r}\n{DYING}")
+    table = {"spark_job": "job.py", "spark": {"master": "local-cluster[1,1,1024]"}}
+    project.pipeline("p", {"silver": {"t": table}})
+    project.run("p", spark=SparkRunner(conf={"spark.ui.enabled": "false"}))
+    assert int(flag.read_text()) > 20  # The first task had ended, and the second had written some of its files.
+    assert project.rows("SELECT count(*), count(DISTINCT id) FROM silver.t") == [(200_000, 200_000)]
+    assert len(project.lake.require("silver.t").files) == 20

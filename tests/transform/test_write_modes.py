@@ -120,7 +120,8 @@ def test_changed_code_on_an_incremental_table_warns_until_it_is_rebuilt(story):
     assert story.project.run("story")["silver.t"].warnings == []
 
 
-def test_a_failure_names_no_value(story):
+@pytest.mark.parametrize("engine", ["duckdb"], indirect=True)
+def test_a_failure_of_sql_names_no_value(story):
     story.declare(PAIR, "SELECT CAST(v AS INT) AS n FROM bronze.src")
     with pytest.raises(PilakeError, match=r"silver\.t") as raised:
         story.load((1, "Maria 123.456.789-09"))

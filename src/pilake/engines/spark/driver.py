@@ -1,4 +1,4 @@
-"""The script that spark-submit, or Python for Sail, runs: it gives a job its inputs, and writes its result and a verdict."""
+"""The script that Spark or Sail runs: it gives a job its inputs, and writes its result and a verdict."""
 
 import importlib
 import json

@@ -127,7 +127,7 @@ class _Job:
         return {
             **manifest,
             "inputs": inputs.for_transform(),
-            "run": stack.enter_context(offered_run(self._workspace, computation.facts)) if wants_run else None,
+            "run": stack.enter_context(offered_run(self._workspace, computation.facts or {})) if wants_run else None,
             "line": last.lineno if isinstance(last, ast.Return) else transform.lineno,
         }
 
