@@ -52,17 +52,22 @@ def pipeline(factor):
         "silver": {
             "by_day": {
                 "sql": sales,
-                "incremental": True, "write": "replace", "by": ["day"],
+                "incremental": True,
+                "write": "replace",
+                "by": ["day"],
             },
             "one_day": {
                 "sql": sales + " WHERE _date = {{ ds }}",
-                "write": "replace", "by": ["day"],
+                "write": "replace",
+                "by": ["day"],
             },
             "proved": {"sql": "SELECT _date, shop, total FROM bronze.sales", "incremental": True, "write": "append"},
             "unproved": {"sql": "SELECT shop, total FROM bronze.sales", "incremental": True, "write": "append"},
             "newest": {
                 "sql": "SELECT shop, total FROM bronze.latest",
-                "incremental": True, "write": "upsert", "key": ["shop"],
+                "incremental": True,
+                "write": "upsert",
+                "key": ["shop"],
             },
             "runs": {"sql": "SELECT 1 AS one", "write": "append"},
         },

@@ -78,7 +78,7 @@ def transform(spark, t, run):
     print("aside", erp.password, file=sys.stderr)
     if t.count() > 1:
         raise ValueError(f"refused {erp.password}")
-    late = run.data_interval_start <= run.data_interval_end == run.logical_date
+    late = run.data_interval_start <= run.data_interval_end and run.logical_date.isoformat() == run.ts
     print("no line break", end="")
     day = F.udf(lambda _: run.ds_nodash)("id")
     return t.select(day, F.lit(run.ds), F.lit(late), F.lit(len(erp.password)))
