@@ -8,7 +8,6 @@ import sys
 import threading
 import time
 import warnings
-from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +28,8 @@ def run(manifest: dict[str, Any]) -> None:
     sys.path.insert(0, str(job.parent))
     verdict: dict[str, Any] = {}
     try:
-        with _session(job, manifest) as spark, marked_prints():
+        spark = _session(job, manifest)
+        with marked_prints():
             if setup := manifest["setup"]:
                 getattr(importlib.import_module(setup["module"]), setup["function"])(spark, setup["argument"])
             Path(manifest["started"]).touch()
@@ -47,7 +47,7 @@ def run(manifest: dict[str, Any]) -> None:
     Path(manifest["verdict"]).write_text(json.dumps(verdict))
 
 
-def _session(job: Path, manifest: dict[str, Any]) -> AbstractContextManager[SparkSession]:
+def _session(job: Path, manifest: dict[str, Any]) -> SparkSession:
     warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
     if manifest["sail"]:
         from pilake.engines.spark.sail_session import sail_session
@@ -57,7 +57,7 @@ def _session(job: Path, manifest: dict[str, Any]) -> AbstractContextManager[Spar
     if str(spark.sparkContext.master).partition("[")[0] != "local":
         for module in job.parent.glob("*.py"):  # a function that runs on an executor may come from a sibling file
             spark.sparkContext.addPyFile(str(module))
-    return nullcontext(spark)
+    return spark
 
 
 def _run_script(job: Path, manifest: dict[str, Any]) -> None:

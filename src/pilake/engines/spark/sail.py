@@ -34,6 +34,7 @@ def environment(settings: SparkSettings, store: Store, scratch: Path) -> dict[st
         "SAIL_PARQUET__COMPRESSION": "snappy",
         "SAIL_PARQUET__SKIP_ARROW_METADATA": "true",
         **{f"SAIL_TELEMETRY__EXPORT_{kind}": "false" for kind in ("TRACES", "METRICS", "LOGS")},
+        "no_grpc_proxy": "127.0.0.1",  # gRPC would send even loopback's traffic to the machine's HTTP proxy.
         "RUST_LOG": "error",
         "AWS_EC2_METADATA_DISABLED": "true",
     }

@@ -1,8 +1,7 @@
 """Starts Sail inside the driver's process, and evens out the differences from Spark that would change a table."""
 
+import functools
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,22 +10,21 @@ from pysail.spark import SparkConnectServer
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
+# It is never stopped, and ends with the process. PySpark calls it on exit, and would go on trying for ten minutes.
+_server = functools.cache(SparkConnectServer)
 
-@contextmanager
-def sail_session(target: str, empty: Path) -> Iterator[SparkSession]:
+
+def sail_session(target: str, empty: Path) -> SparkSession:
     """A session that a plain script's own `getOrCreate` finds too."""
-    server = SparkConnectServer(ip="127.0.0.1")
+    server = _server(ip="127.0.0.1")
     server.start()
-    try:
-        assert server.listening_address
-        os.environ.pop("MASTER", None)
-        os.environ["SPARK_REMOTE"] = f"sc://127.0.0.1:{server.listening_address[1]}"
-        # Under spark-submit a script's own master has no effect either, but Spark Connect would refuse it.
-        SparkSession.Builder.master = lambda self, master: self  # type: ignore[method-assign]
-        _write_parquet_as_spark_does(target, empty)
-        yield SparkSession.builder.config("spark.sql.session.timeZone", "UTC").getOrCreate()
-    finally:
-        server.stop()
+    assert server.listening_address
+    os.environ.pop("MASTER", None)
+    os.environ["SPARK_REMOTE"] = f"sc://127.0.0.1:{server.listening_address[1]}"
+    # Under spark-submit a script's own master has no effect either, but Spark Connect would refuse it.
+    SparkSession.Builder.master = lambda self, master: self  # type: ignore[method-assign]
+    _write_parquet_as_spark_does(target, empty)
+    return SparkSession.builder.config("spark.sql.session.timeZone", "UTC").getOrCreate()
 
 
 def _write_parquet_as_spark_does(target: str, empty: Path) -> None:
