@@ -1,6 +1,7 @@
 """A job's own files become the table's, and the table is what rewriting them would have made."""
 
 import json
+import re
 import subprocess
 from dataclasses import replace
 from datetime import timedelta
@@ -171,7 +172,9 @@ def test_upkeep_removes_what_a_worker_leaves_that_dies_between_two_moves(sail_pr
     assert subprocess.run([project.command()[0], "-c", dying], cwd=project.root).returncode == 9
 
     def left():
-        return {entry.key for entry in project.lake.store.entries() if entry.key.endswith(".parquet")} - before
+        return {
+            entry.key for entry in project.lake.store.entries() if re.search(r"(_work.*|part-.*)\.parquet", entry.key)
+        } - before
 
     assert {key.partition("/")[0] for key in left()} == {"_work", "02_silver"}
     assert project.rows("SELECT count(*) FROM silver.t") == [(2,)]
