@@ -17,7 +17,7 @@ _COLOURS = {"bronze": "#e6c3a1", "silver": "#dde1e6", "gold": "#f5dd8c"}
 
 
 def table_asset(table: str) -> Asset:
-    """The Airflow Asset that is updated when a table, such as `gold.revenue`, is written."""
+    """The Airflow Asset that is updated when a table, such as `gold.revenue`, has changed."""
     return Asset(name=table, uri=f"pilake://{table}", group="pilake")
 
 
@@ -31,7 +31,8 @@ class TableOperator(StoppableOperator):
     """Writes one table that a pipeline file declares.
 
     The pipeline's ``timeout`` and the table's ``description`` apply unless the task or ``default_args`` set
-    ``execution_timeout`` or ``doc_md``. Any ``inlets`` and ``outlets`` are added to the table's own Assets.
+    ``execution_timeout`` or ``doc_md``. Any ``inlets`` and ``outlets`` are added to the table's own Assets. Those
+    are updated only when their table has changed, and the given ``outlets`` whenever the task succeeds.
 
     :param table: its name, such as ``silver.orders``. The task id is the same unless one is given.
     :param workspace: any path in the workspace, usually ``__file__``.
@@ -54,6 +55,7 @@ class TableOperator(StoppableOperator):
         }
         super().__init__(task_id=task_id or table, **kwargs)
         self.inlets = _with_tables(self.inlets, map(stored_name, self._step.inputs))
+        self._given_outlets = list(self.outlets)
         self.outlets = _with_tables(self.outlets, self._step.outputs)
         self.ui_color = _COLOURS[self._step.layer]
 
@@ -67,4 +69,33 @@ class TableOperator(StoppableOperator):
         request = request_of(context, self._step)
         report = run_task(self._workspace, self._plan, self._step, run_name(context), provider_submit, request)
         self.log.info("%s", report)
+        self._announce(context)
         return {"read": report.read, "written": report.written, "rejected": report.rejected, "rescued": report.rescued}
+
+    def has_work(self, context: Context) -> bool:
+        """Whether the task would write its table if it ran now. Another task of the same run may ask."""
+        from pilake.airflow.trigger import request_of
+        from pilake.project.running import prepared
+        from pilake.project.table_run import has_work
+
+        found = prepared(self._workspace, self._plan, self._step, run_name(context), request_of(context, self._step))
+        return found is not None and has_work(*found)
+
+    def _announce(self, context: Context) -> None:
+        """Airflow makes an event for each outlet that the running copy of a task has when it succeeds."""
+        from pilake.project.announcing import mark_announced, unannounced
+
+        news = unannounced(self._workspace, self._step)
+        self.outlets = _with_tables(self._given_outlets, (one.table for one in news))
+        for one in news:
+            context["outlet_events"][table_asset(one.table)].extra.update(one.counts)
+
+        def remember(context: Context) -> None:
+            # Airflow calls this even if the success, and with it the events, never reached the master.
+            task = context["ti"]
+            states = task.get_task_states(task.dag_id, task.map_index, [task.task_id], run_ids=[task.run_id])
+            if list(states.get(task.run_id, {}).values()) == ["success"]:
+                mark_announced(self._workspace, news)
+
+        if news:
+            self.on_success_callback = [remember, *self.on_success_callback]

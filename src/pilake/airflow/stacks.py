@@ -6,9 +6,10 @@ from itertools import permutations
 from pathlib import Path
 from typing import Any
 
-from airflow.sdk import BaseOperator, Context, TriggerRule
+from airflow.sdk import Context, TriggerRule
 
 from pilake.airflow.errors import StoppableOperator, airflow_errors, run_name
+from pilake.airflow.operators import TableOperator
 from pilake.airflow.workspaces import workspace_at
 
 
@@ -32,8 +33,12 @@ class StartStackOperator(_StackOperator):
     """
 
     verb = "start"
+    _users: Sequence[TableOperator] = ()  # All that need the stack. They are known only in a pipeline's own DAG.
 
     def _work(self, context: Context) -> None:
+        if self._users and not any(task.has_work(context) for task in self._users):
+            self.log.info("Not started, since none of its tables has work now. One that gets some starts it itself.")
+            return
         with _lease(context, self._workspace.root, [self.stack]):
             pass
 
@@ -68,7 +73,7 @@ def _lease(context: Context, workspace: str | Path, names: Sequence[str]) -> Abs
     return open_stacks(workspace_at(workspace)).using(names, run_name(context), context["ti"].task_id)
 
 
-def add_stack_tasks(users: Mapping[str, Sequence[BaseOperator]], **arguments: Any) -> None:
+def add_stack_tasks(users: Mapping[str, Sequence[TableOperator]], **arguments: Any) -> None:
     """Given the tasks that need each stack, start it as late and stop it as early as their order allows."""
     before = {task: task.get_flat_relative_ids(upstream=True) for tasks in users.values() for task in tasks}
     ids = {name: {task.task_id for task in tasks} for name, tasks in users.items()}
@@ -78,6 +83,7 @@ def add_stack_tasks(users: Mapping[str, Sequence[BaseOperator]], **arguments: An
     starts, stops = {}, {}
     for name, tasks in users.items():
         starts[name] = StartStackOperator(stack=name, **arguments)
+        starts[name]._users = tasks
         stops[name] = StopStackOperator(stack=name, **arguments).as_teardown(setups=starts[name])
         starts[name].set_downstream(list(tasks))
         stops[name].set_upstream(list(tasks))

@@ -37,6 +37,12 @@ def table_facts(snapshot: "Snapshot") -> dict[str, Any]:
     return {"rows": snapshot.rows, "bytes": snapshot.size, "version": snapshot.version, "columns": columns}
 
 
+def write_facts(report: Report, snapshot: "Snapshot") -> dict[str, int]:
+    """The figures of a write, which stay while later runs change nothing."""
+    figures = {name: getattr(report, name) for name in ("read", "written", "rejected", "rescued")}
+    return {**figures, "version": snapshot.version}
+
+
 def run_facts(report: Report, error: str | None, earlier: dict[str, Any]) -> dict[str, Any]:
     now = datetime.now(UTC).isoformat(timespec="seconds")
     facts: dict[str, Any] = {"run": asdict(replace(report, on_progress=None)), "ran_at": now, "error": error}

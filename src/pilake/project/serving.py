@@ -4,6 +4,7 @@ from typing import Any
 
 from pilake.errors import ConfigError
 from pilake.lake import readers
+from pilake.lake.catalog import Lake
 from pilake.lake.store import BucketStore, open_store
 from pilake.pipeline.plan import Plan
 from pilake.pipeline.served import served
@@ -11,6 +12,7 @@ from pilake.project.stacks import open_stacks
 from pilake.project.unexpected import explained, has_personal_data
 from pilake.serving import PRODUCT_STACKS
 from pilake.serving import publish as publishing
+from pilake.serving.published import Publication
 from pilake.workspace import Workspace
 
 
@@ -32,7 +34,14 @@ def publish_everywhere(workspace: Workspace, plan: Plan, pipeline: str) -> list[
         return publish(workspace, plan, pipeline)
     finally:
         if workspace.settings.worker:
-            open_stacks(workspace).ask_others_to_publish(PRODUCT_STACKS)
+            _ask_other_workers(workspace, plan, pipeline)
+
+
+def _ask_other_workers(workspace: Workspace, plan: Plan, pipeline: str) -> None:
+    publication = Publication(Lake(workspace), plan, pipeline, "the other workers")
+    if not publication.is_done():
+        open_stacks(workspace).ask_others_to_publish(PRODUCT_STACKS)
+        publication.mark_done()
 
 
 def reader_policy(workspace: Workspace, plan: Plan) -> dict[str, Any]:

@@ -36,6 +36,7 @@ class Build:
         self.provisional = bool(run.where)  # The next run must build the table, even if nothing changes until then.
         self._depends_on = ""
         self.following = Following(Inputs({}, {}, False, {}))
+        self._warned_before = len(report.warnings)  # These are about the run, and not about the table's rows.
 
     def execute(self) -> None:
         state = self._starting_state()
@@ -136,7 +137,7 @@ class Build:
         stored = self.writer.base.files if self.writer.base and not change.overwrite else []
         files = {*stored, *change.add} - {*change.remove}
         built_from = fingerprint(self.step, self._depends_on, files, state)
-        return replace(state, built_from=built_from, warnings=list(self.report.warnings))
+        return replace(state, built_from=built_from, warnings=self.report.warnings[self._warned_before :])
 
     def _starting_state(self) -> State:
         stored = self.writer.state

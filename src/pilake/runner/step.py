@@ -11,7 +11,7 @@ from pilake.lake.disk_guard import DiskGuard
 from pilake.lake.recovery_marker import require_whole
 from pilake.lake.report import Report, log
 from pilake.lake.scratch import scratch_folder
-from pilake.lake.summaries import read_summary, run_facts, table_facts, update_summary
+from pilake.lake.summaries import read_summary, run_facts, table_facts, update_summary, write_facts
 from pilake.lake.workers import leave_worker_summary
 from pilake.lake.writing import writing
 from pilake.pipeline.steps import DerivedStep, SourceStep, Step, stored_name
@@ -79,14 +79,21 @@ def _attempts(run: Run, step: Step, lake: Lake, report: Report) -> None:
 
 
 def _summarise(run: Run, step: Step, lake: Lake, report: Report, error: str | None) -> None:
+    earlier = read_summary(lake.store, step.outputs[0])
     facts = {
         "pipeline": step.pipeline,
         "inputs": sorted(set(map(stored_name, step.inputs))),
-        **run_facts(report, error, read_summary(lake.store, step.outputs[0])),
+        **run_facts(report, error, earlier),
     }
-    main = lake.stored(step.outputs[0]) if report.changed and not error else None
-    for table in step.outputs:
-        snapshot = main if table == step.outputs[0] else main and lake.side(table, main)
-        if snapshot or table == step.outputs[0]:
-            update_summary(lake.store, table, step=step.table, **facts, **(table_facts(snapshot) if snapshot else {}))
+    main = None if error else lake.stored(step.outputs[0])
+    # A run that changed nothing still makes up for one that was killed between its commit and its summary.
+    if main and not report.changed and main.version == earlier.get("version"):
+        main = None
+    own = table_facts(main) if main else {}
+    if main and report.changed and report.table == step.table:
+        own["write"] = write_facts(report, main)
+    for table in step.outputs[1:]:
+        if side := main and lake.side(table, main):
+            update_summary(lake.store, table, step=step.table, **facts, **table_facts(side))
+    update_summary(lake.store, step.outputs[0], step=step.table, **facts, **own)
     leave_worker_summary(run.workspace)

@@ -1,9 +1,10 @@
 """Brings Superset and Dremio up to date, where they are up. It starts neither: each publishes when it starts."""
 
 import json
+import socket
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,7 @@ from pilake.pipeline.served import served
 from pilake.serving import ANALYTICS, DREMIO, PRODUCT_STACKS
 from pilake.serving.access import revoke_tables
 from pilake.serving.overview import VIEWS
+from pilake.serving.published import Publication, forget_publications
 from pilake.settings import Settings
 from pilake.workspace import Workspace
 
@@ -28,14 +30,28 @@ if TYPE_CHECKING:
 
 
 def publish(workspace: Workspace, plan: Plan, pipeline: str | None = None) -> list[str]:
-    """Gives the products that were brought up to date. With a pipeline, only what shows its tables is refreshed."""
+    """Gives the products that are up to date. With a pipeline, only what shows its tables is, if anything changed."""
     lake = Lake(workspace)
+    try:
+        return _publish(lake, plan, pipeline)
+    except BaseException:
+        with suppress(PilakeError, OSError):
+            forget_publications(lake.store)
+        raise
+
+
+def _publish(lake: Lake, plan: Plan, pipeline: str | None) -> list[str]:
+    workspace = lake.workspace
     revoke_tables(workspace, {table for table in plan.steps if not is_served(plan, table)})
     _leave_views(lake, plan)
     machine, up = _running(workspace)
     dremio = _outside_dremio(workspace) or (stack_login(machine, DREMIO) if machine and DREMIO in up else None)
     if not dremio and ANALYTICS not in up:
         return []
+    audience = [workspace.settings.worker or socket.gethostname(), sorted(up), dremio and dremio.url]
+    publication = Publication(lake, plan, pipeline, audience) if pipeline else None
+    if publication and publication.is_done():
+        return [name for name, is_up in (("Dremio", dremio), ("Superset", ANALYTICS in up)) if is_up]
 
     from pilake.serving.dremio import publish_dremio
     from pilake.serving.dremio_api import Dremio
@@ -60,6 +76,8 @@ def publish(workspace: Workspace, plan: Plan, pipeline: str | None = None) -> li
     if failures:
         kind = next((type(failure) for failure in failures if failure.retryable), type(failures[0]))
         raise kind("\n".join(map(str, failures)))
+    if publication:
+        publication.mark_done()
     return list(jobs)
 
 
