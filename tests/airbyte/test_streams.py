@@ -242,3 +242,13 @@ def test_mistakes_are_named(crm, streams, keys, message):
     crm.declare(streams, **keys)
     with pytest.raises(ConfigError, match=message):
         crm.run()
+
+
+def test_a_full_refresh_that_equals_the_last_stores_nothing_beside_one_that_differs(crm):
+    crm.declare({"users": {"mode": "overwrite"}, "orders": {"mode": "overwrite"}})
+    crm.add(users=[1, 2], orders=[1])
+    crm.run()
+    assert not crm.run().changed
+    crm.add(orders=[2])
+    assert crm.run().written == 2
+    assert [crm.project.lake.require(f"bronze.crm_{name}").state.load_id for name in ("users", "orders")] == [1, 2]

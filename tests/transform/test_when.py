@@ -15,6 +15,7 @@ from pilake.pipeline.code import Sql
 from pilake.pipeline.loading import load_plan
 from pilake.pipeline.when import when_of
 from pilake.upkeep.maintain import maintain
+from tests.test_docs import blocks, shell
 
 TOTAL = {"sql": "SELECT sum(n)::BIGINT AS total FROM bronze.src"}
 
@@ -72,9 +73,14 @@ def test_a_run_with_nothing_new_stores_nothing_and_says_why(any_lake, numbers):
     assert numbers.run().skipped
 
 
-def test_the_command_says_why_it_skipped(numbers):
-    numbers.run()
-    assert "skipped: its inputs and code are as at" in numbers.project.cli("run", "p", check=True).stdout
+@pytest.mark.slow
+def test_the_documented_example(project):
+    project.write("data/rates.csv", "currency,rate,quoted_on\nUSD,5.4,2026-01-31\n")
+    project.pipeline("rates", blocks("docs/skipping.md", "yaml")[0])
+    output = shell(project, blocks("docs/skipping.md", "sh")[0])
+    (line,) = [line for line in output.splitlines() if "skipped" in line]
+    assert line.startswith("silver.rates") and "skipped: its inputs and code are as at its last build" in line
+    assert [project.lake.require(table).version for table in ("silver.rates", "silver.ages")] == [1, 2]
 
 
 def test_upkeep_and_a_saved_cursor_are_no_change(numbers):

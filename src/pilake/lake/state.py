@@ -32,7 +32,7 @@ class State:
     compacted: dict[str, str] = field(default_factory=dict)  # The numbers of merged files, as `lake.contents` has them.
 
     source: dict[str, Any] = field(default_factory=dict)  # The source's cursor.
-    last_loads: dict[str, str] = field(default_factory=dict)  # Digests by which a repeated full load is recognised.
+    loaded_with: str = ""  # A digest of the date and parameters that the newest full load was made with.
     streams: dict[str, dict[str, Any]] = field(default_factory=dict)  # The streams committed with it, as they stood.
     floor: int = 0  # The first load that `bronze.NAME` shows.
     replaced: dict[str, int] = field(default_factory=dict)  # For a `_source`, the load that superseded its rows.

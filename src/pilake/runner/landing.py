@@ -7,6 +7,7 @@ import pyarrow as pa
 from pilake.lake.commits import Change
 from pilake.lake.dated_loads import DATE
 from pilake.lake.headers import headers_of
+from pilake.lake.layout import table_folder
 from pilake.lake.names import ORIGINAL, column_names
 from pilake.lake.snapshot import DataFile
 from pilake.lake.types import TIMESTAMP, conform, widened
@@ -65,18 +66,30 @@ class Landing:
         origins = pa.array([reject.origin for reject in rejects], pa.string())
         self._write(pa.table(columns, schema=REJECTED), len(rejects), origins, {})
 
-    def flush(self) -> None:
-        """Store the rows that wait in memory. They still count only once they are committed."""
+    @property
+    def has_new_columns(self) -> bool:
+        return self._committed is None or not self._widened().equals(self._committed)
+
+    def flush(self) -> list[DataFile]:
+        """Store the rows that wait in memory. Gives the load's files, which count only once they are committed."""
         self._stored += self._files.finish()
+        return self._stored
+
+    def discard(self) -> None:
+        """Remove the rows that have come since the last commit."""
+        self._writer.lake.store.delete([f"{table_folder(self.table)}/{file.path}" for file in self.flush()])
+        self.rows, self._stored = 0, []
 
     def change(self) -> Change:
         """What to commit. Later rows belong to the next load."""
-        schema = widened(self._committed, pa.schema([*self.schema, *self._added]))
-        self.flush()
-        change = Change(schema=schema, add=self._stored, overwrite=self._fresh, blind=True)
+        schema = self._widened()
+        change = Change(schema=schema, add=self.flush(), overwrite=self._fresh, blind=True)
         self._stored = []
         self.rows, self._committed, self._fresh, self._loaded_at = 0, schema, False, datetime.now(UTC)
         return change
+
+    def _widened(self) -> pa.Schema:
+        return widened(self._committed, pa.schema([*self.schema, *self._added]))
 
     def _write(
         self, data: pa.Table | None, count: int, origin: str | pa.Array | None, more: dict[str, pa.Array]

@@ -25,6 +25,7 @@ from pilake.pipeline.steps import SourceStep
 from pilake.runner.context import Run
 from pilake.runner.landing import LINEAGE, REJECTED, Landing
 from pilake.runner.repeats import Repeats
+from pilake.runner.same_load import load_to_compare, repeats_load
 from pilake.sources.base import Blob, Checkpoint, Event, Reject, Replaces, Restart, Rows, SourceContext, Unchanged
 
 COMMIT_SECONDS = 120
@@ -81,7 +82,7 @@ def _is_last_load(load: DatedLoad, state: State) -> bool:
 
 class Load:
     def __init__(self, run: Run, step: SourceStep, writer: TableWriter, report: Report, repeats: Repeats) -> None:
-        spec, self._repeats = step.spec, repeats
+        spec, self._repeats, self._values = step.spec, repeats, step.values
         self._dated = _dated_load(run, step, writer) if spec.mode == "replace" else None
         day = date.fromisoformat(self._dated.date) if self._dated else None
         self._run, self._spec, self._writer, self._report = run, spec, writer, report
@@ -142,6 +143,8 @@ class Load:
     def commit(self, *, last: bool, together: dict[str, dict[str, Any]] | None = None) -> None:
         """`together` is how the tables that are committed with this one stood before."""
         self._flush_rejects()
+        if self._supersedes and not self._restart:
+            self._discard_if_same()
         earlier = self._writer.state
         if self._checkpoint:
             cursor = self._checkpoint.state
@@ -162,6 +165,20 @@ class Load:
         self._replaces, self._supersedes, self._restart, self._since = set(), False, False, time.monotonic()
         while self._callbacks:
             self._callbacks.pop(0)()
+
+    def _discard_if_same(self) -> None:
+        """Store nothing for a full load that equals the last. Sources of files tell that from the files themselves."""
+        tables, state = [*self._tables.values(), self._rejects], self._writer.state
+        load = load_to_compare(state, self._values, self._dated)
+        if not load or self._spec.files() or self._replaces or any(table.has_new_columns for table in tables):
+            return
+        key = [self._column(name, required=False) for name in self._spec.key]
+        if repeats_load(self._writer, load, {table.table: table.flush() for table in tables}, key):
+            self._report.written -= self._main.rows
+            self._report.count("unchanged rows", self._main.rows)
+            for table in tables:
+                table.discard()
+            self._supersedes = False
 
     def _add_rows(self, rows: Rows) -> None:
         landing = self._main if rows.table is None else self._tables[rows.table]
@@ -214,6 +231,7 @@ class Load:
             state = replace(state, void=[*earlier.void, [1, earlier.last_id]])
         if not self._supersedes:
             return state
+        state = replace(state, loaded_with=self._values)
         # The last load of a table that used to overwrite has no date, and must not stay beside the dated ones.
         if self._restart or not self._dated or (earlier.floor == earlier.load_id and not earlier.dated_loads):
             state = replace(state, floor=load_id, replaced={}, dated_loads=[], superseded=[])
