@@ -48,6 +48,8 @@ COPY requirements.txt ./
 RUN if grep -q '^[^#]' requirements.txt; then uv pip install -c constraints.txt -r requirements.txt; fi
 COPY own/ ./
 RUN python -m compileall -q package \
+ && printf '#!/bin/sh\nexec python -P -m pilake.sources.nfe.airbyte "$@"\n' > /opt/venv/bin/source-nfe \
+ && chmod +x /opt/venv/bin/source-nfe \
  && if ls certificates/*.crt >/dev/null 2>&1; then \
       cp certificates/*.crt /usr/local/share/ca-certificates/ && update-ca-certificates; \
     fi

@@ -4,6 +4,7 @@ A field is parsed when it is read, so a wrong value stops only the commands that
 both import this module, so it needs no pydantic.
 """
 
+import ipaddress
 import os
 from collections.abc import Callable, Mapping
 from datetime import timedelta
@@ -38,6 +39,7 @@ WORDS: Kind[list[str]] = Kind(lambda text: text.replace(",", " ").split(), "a li
 COUNT: Kind[int] = Kind(lambda text: _within(0, int(text or 0)), "a whole number, 0 or more")
 NUMBER: Kind[float] = Kind(lambda text: _within(0, float(text)), "a number, 0 or more")
 PORT: Kind[int] = Kind(lambda text: _within(1, int(text), 65535), "a port number")
+ADDRESS: Kind[str] = Kind(lambda text: text and str(ipaddress.IPv4Address(text)), "an IPv4 address")
 BYTES: Kind[int] = Kind(lambda text: parse_size(text or 0), "an amount of memory or disk, such as 512m or 2g")
 SECONDS = Kind(parse_seconds, _DURATION)
 PERIOD = Kind(_period, _DURATION)
@@ -118,6 +120,9 @@ class Settings:
     lake_folder = Setting(TEXT, "", "The lake's folder, which Pilake gives to stacks where the lake is one.")
     airbyte_memory = Setting(BYTES, "8g", "What the budget for stacks counts for an Airbyte server.")
     spark_worker_memory = Setting(BYTES, "2g", "The memory that each Spark worker offers to executors.")
+    spark_worker_cores = Setting(COUNT, "", "The cores that each Spark worker offers to executors, if not all.")
+    spark_worker_limit = Setting(BYTES, "3g", "The memory limit of each Spark worker's container.")
+    pool_port = Setting(PORT, "7170", "The first of the five ports that a PC opens during a job on Spark's pool.")
     portainer_url = Setting(TEXT, "", "A Portainer that manages this machine's Docker.")
     portainer_password = Setting(SECRET, "", "The password of Portainer's administrator.")
     portainer_api_key = Setting(SECRET, "", "A key to use in place of Portainer's password.")
@@ -164,6 +169,7 @@ class Settings:
     # What `pilake worker join` gives to a worker's container.
     worker = Setting(TEXT, "", "This worker's name, which is unset on any other machine.")
     worker_id = Setting(TEXT, "", "What tells this PC from another that claims its name.")
+    worker_address = Setting(ADDRESS, "", "The address at which other PCs reach this one, if not what the master sees.")
     worker_mac = Setting(TEXT, "", "The MAC address at which the master wakes this PC.")
     worker_own = Setting(TEXT, "{}", "This PC's own settings as JSON, kept from one join to the next.")
     api_url = Setting(TEXT, "", "The address of Airflow's API on the master.")
@@ -184,8 +190,6 @@ class Settings:
     staging_memory = Setting(TEXT, "768m", "The memory limit of the MongoDB in which scrapers stage their records.")
     mongo_express_port = Setting(TEXT, "", "Mongo Express's port on 127.0.0.1, if not any free one.")
     spark_workers = Setting(TEXT, "1", "How many Spark workers the stack has.")
-    spark_worker_cores = Setting(TEXT, "", "The cores that each Spark worker offers to executors, if not all.")
-    spark_worker_limit = Setting(TEXT, "3g", "The memory limit of each Spark worker's container.")
     superset_port = Setting(TEXT, "8088", "Superset's port.")
     superset_bind = Setting(TEXT, "127.0.0.1", "The address on which Superset listens.")
     superset_memory = Setting(TEXT, "1536m", "The memory limit of Superset's container.")

@@ -1,4 +1,4 @@
-"""A web API whose answers a test can hold back, so that a fault falls in the middle of a load."""
+"""Airflow's Trigger button, and a web API whose answers can be held back, so that a fault falls in mid-load."""
 
 import json
 import threading
@@ -6,8 +6,22 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
+from tests.support.tools import wait_for
+
 ROWS, PAGE = 3000, 500
 EXPECTED = [{"n": ROWS, "ids": ROWS, "total": ROWS * (ROWS + 1) // 2}]
+
+
+def trigger_in_browser(cluster, page, dag):
+    """Log in, and start a DAG's first run as a person does. Gives the run's id."""
+    page.goto(f"http://127.0.0.1:{cluster.master.forward(8080)}/dags/{dag}")
+    page.locator("input[name=username]").fill("admin")
+    page.locator("input[name=password]").fill(cluster.settings["PILAKE_MASTER_ADMIN_PASSWORD"])
+    page.locator("button[type=submit]").click()
+    page.get_by_role("button", name="Trigger").first.click()
+    page.get_by_role("dialog").get_by_role("button", name="Trigger").click()
+    (run,) = wait_for(lambda: cluster.airflow.runs(dag), "the run", every=1)
+    return run["dag_run_id"]
 
 
 class SlowApi(ThreadingHTTPServer):

@@ -13,6 +13,7 @@ import requests
 from pilake.connections import S3Settings
 from pilake.errors import ConfigError
 from pilake.lake.store import BucketStore
+from tests.cluster.helpers import trigger_in_browser
 from tests.serving.helpers import chromium, new_page
 from tests.support.cluster_usage import oom_kills, processes
 from tests.support.tools import wait_for
@@ -166,15 +167,9 @@ def test_in_a_browser_a_run_succeeds_and_its_log_outlives_the_worker(cluster, tm
         login = {"username": "admin", "password": cluster.settings["PILAKE_FLOWER_PASSWORD"]}
         flower = browser.new_context(http_credentials=login).new_page()
         page = new_page(browser)
-        page.goto(f"{airflow}/dags/clicked")
-        page.locator("input[name=username]").fill("admin")
-        page.locator("input[name=password]").fill(cluster.settings["PILAKE_MASTER_ADMIN_PASSWORD"])
-        page.locator("button[type=submit]").click()
-        page.get_by_role("button", name="Trigger").first.click()
-        page.get_by_role("dialog").get_by_role("button", name="Trigger").click()
-        (run,) = wait_for(lambda: cluster.airflow.runs("clicked"), "the run", every=1)
-        cluster.airflow.finish("clicked", run["dag_run_id"])
-        page.goto(f"{airflow}/dags/clicked/runs/{run['dag_run_id']}")
+        run = trigger_in_browser(cluster, page, "clicked")
+        cluster.airflow.finish("clicked", run)
+        page.goto(f"{airflow}/dags/clicked/runs/{run}")
         page.get_by_text("Success", exact=True).first.wait_for()
         page.screenshot(path=shots / "airflow-run.png")
 
@@ -184,7 +179,7 @@ def test_in_a_browser_a_run_succeeds_and_its_log_outlives_the_worker(cluster, tm
 
         pc.docker("stop", "pilake-worker")
         try:
-            page.goto(f"{airflow}/dags/clicked/runs/{run['dag_run_id']}/tasks/bronze.clicked")
+            page.goto(f"{airflow}/dags/clicked/runs/{run}/tasks/bronze.clicked")
             page.get_by_text(re.compile("bronze.clicked.*written")).first.wait_for()
             page.screenshot(path=shots / "airflow-log.png")
             assert cluster.worker_states()["pc2"] == "off"

@@ -129,6 +129,10 @@ def test_airbyte_is_down_between_syncs_and_its_container_is_kept(on_pc, pc):
         assert pc.containers(f"name={AIRBYTE_CONTAINER}")[0]["State"]["Running"]
     stacks.release("run")
     assert pc.containers(f"name={AIRBYTE_CONTAINER}")[0]["State"]["Status"] == "exited"
+    pc.docker("network", "connect", on_pc.prefix, AIRBYTE_CONTAINER)  # A scraper that was killed leaves it so.
+    with stacks.using(["airbyte"], "later", "task"):
+        assert list(pc.containers(f"name={AIRBYTE_CONTAINER}")[0]["NetworkSettings"]["Networks"]) == ["bridge"]
+    stacks.release("later")
     pc.docker("rm", AIRBYTE_CONTAINER)
 
 

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
 from pilake.stacks.leases import Leases, connect_redis, ledger_key
-from pilake.stacks.ledger import Ledger
+from pilake.stacks.ledger import POOL, Ledger
 from tests.support.tools import free_port
 
-MEMORY = {"small": 1, "mongo": 2, "spark": 4, "airbyte": 5}
+MEMORY = {"small": 1, "mongo": 2, "spark": 4, "airbyte": 5, POOL: 3}
 BUDGET, IDLE = 6, 100
 WANTS = [
     {name: MEMORY[name] for name in names}
@@ -56,6 +56,15 @@ class Worker(RuleBasedStateMachine):
     @rule(run=RUNS, needs=st.sampled_from(WANTS))
     def a_task_asks(self, run, needs):
         self.ask((run, f"task{next(self.numbers)}", needs))
+
+    @rule(run=RUNS)
+    def another_pc_asks_for_executors(self, run):
+        request, before = (run, f"loan{next(self.numbers)}", {POOL: 2}), self.leases.read()
+        if alive := self.leases.acquire(*request, BUDGET, queue=False):
+            self.running.append((alive, request))
+            assert not any(POOL in ticket.needs for ticket in before.queue)
+        else:
+            assert self.leases.read() == before
 
     @precondition(lambda self: self.waiting)
     @rule(which=st.integers(0, 99))
@@ -110,6 +119,12 @@ class Worker(RuleBasedStateMachine):
         assert sum(held.values()) <= BUDGET
         assert {name for _, (_, _, needs) in self.running for name in needs} <= set(held)
         assert Ledger.load(self.client.get(ledger_key(self.leases.worker))).held() == held
+
+    @invariant()
+    def the_pool_is_held_by_one_running_task_or_by_nobody(self):
+        users = [task for _, (_, task, needs) in self.running if POOL in needs]
+        assert [lease.task for lease in self.leases.read().leases if lease.stack == POOL] == users
+        assert len(users) <= 1
 
     def teardown(self):
         """With no teardown at all, each waiting task still gets its turn, and then nothing stays held."""

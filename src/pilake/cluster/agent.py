@@ -1,74 +1,28 @@
-"""A worker's first process. It keeps Celery running while the master wants that, and ships the task logs."""
+"""A worker's first process. It runs Celery and lends executors while the master wants that, and ships task logs."""
 
 import logging
 import os
 import signal
-import subprocess
 import threading
 import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 import pilake
 from pilake.cluster import code
+from pilake.cluster.child import Child
 from pilake.cluster.client import MasterClient
 from pilake.cluster.files import point
+from pilake.cluster.loans import Lender, own_request
 from pilake.cluster.logs import Shipper
 from pilake.errors import PilakeError
 from pilake.settings import Settings, environment
 
 HEARTBEAT = 3  # seconds
-PATIENCE = 30  # seconds that Celery may take to stop once no task runs
+CUT_OFF = 60  # seconds without an answer from the master, after which connections and loans are given up
 ALIVE = Path("/tmp/pilake-alive")  # for the health check
 log = logging.getLogger("pilake.agent")
-
-
-class Child:
-    """A program that is started again when it dies."""
-
-    def __init__(self, *command: str) -> None:
-        self._command = command
-        self._process: subprocess.Popen[bytes] | None = None
-        self._stopping = False
-        self._deadline = 0.0
-
-    @property
-    def alive(self) -> bool:
-        return self._process is not None and self._process.poll() is None
-
-    def keep_up(self) -> None:
-        if self.alive:
-            return
-        self._kill()  # what a dead one left running
-        self._process = subprocess.Popen(self._command, stdin=subprocess.DEVNULL, start_new_session=True)
-        self._stopping = False
-
-    def stop(self) -> None:
-        """Ask it to end, without waiting. Celery finishes its tasks first."""
-        if not (self._process and self.alive):
-            return
-        if not self._stopping or self.busy():
-            self._deadline = time.monotonic() + PATIENCE
-        if not self._stopping:
-            self._stopping = True
-            self._process.terminate()
-        elif time.monotonic() > self._deadline:
-            self._kill()
-
-    def busy(self) -> int:
-        """How many of its children have children. In Celery's pool, that is a running task."""
-        with suppress(psutil.Error):
-            if self._process and self.alive:
-                return sum(bool(slot.children()) for slot in psutil.Process(self._process.pid).children())
-        return 0
-
-    def _kill(self) -> None:
-        if self._process:
-            with suppress(ProcessLookupError):
-                os.killpg(self._process.pid, signal.SIGKILL)
 
 
 class Agent:
@@ -81,6 +35,8 @@ class Agent:
             *(f"--queues=default,{self.name}", f"--celery-hostname={self.name}"),
         )
         self.sweeper = Child("pilake", "stack", "sweep", "--watch")
+        self.lender = Lender()
+        self.requests: list[dict[str, Any]] = []  # those for executors that this PC may serve
         self.shipper = Shipper(self.local / "logs", self._send_log)
         self.ending = threading.Event()
         self.last_busy = time.monotonic()
@@ -90,7 +46,7 @@ class Agent:
         self.said = ""
 
     def run(self) -> None:
-        while not self.ending.is_set() or self.celery.alive:
+        while not self.ending.is_set() or self.celery.alive or self.lender.alive:
             ALIVE.touch()
             try:
                 self._follow(self.master.tell(f"/workers/{self.name}", self._report()))
@@ -98,6 +54,8 @@ class Agent:
                     self.last_busy = time.monotonic()
             except (PilakeError, OSError) as error:
                 self._say(str(error))
+            in_touch = time.time() - self.last_heard < CUT_OFF and not self.ending.is_set()
+            self.lender.follow(self.requests if in_touch else [])
             if self.ending.is_set():
                 self.celery.stop()
                 time.sleep(0.5)
@@ -110,14 +68,17 @@ class Agent:
             self.master.tell(f"/workers/{self.name}", self._report() | {"leaving": True})
 
     def _report(self) -> dict[str, Any]:
-        if running := self.celery.busy():
+        running = self.celery.busy()
+        if running or self.lender.alive:
             self.last_busy = time.monotonic()
         return {
             "id": environment.required(Settings.worker_id),
             "version": pilake.__version__,
             "slots": int(os.environ["AIRFLOW__CELERY__WORKER_CONCURRENCY"]),
             "mac": environment.worker_mac,
-            "taking": self.celery.alive,
+            "address": environment.worker_address,
+            "taking": self.celery.alive or self.lender.alive,
+            "request": own_request(self.local),
             "running": running,
             "idle": time.monotonic() - self.last_busy,
             "time": time.time(),
@@ -125,7 +86,7 @@ class Agent:
 
     def _follow(self, orders: dict[str, Any]) -> None:
         # After a power cut on the master or a sleep here, Celery can wait for ever on a connection that is gone.
-        self.cut_off |= orders["boot"] != self.boot or time.time() - self.last_heard > 60
+        self.cut_off |= orders["boot"] != self.boot or time.time() - self.last_heard > CUT_OFF
         self.boot, self.last_heard = orders["boot"], time.time()
         if orders["version"] != pilake.__version__:
             self._say(
@@ -143,6 +104,7 @@ class Agent:
             self._say("Taking tasks.")
             self.celery.keep_up()
             self.cut_off = False
+        self.requests = orders.get("requests", [])
         self._use_code(orders["code"])
 
     def _use_code(self, version: str) -> None:

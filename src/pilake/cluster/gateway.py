@@ -125,7 +125,7 @@ class _Request(BaseHTTPRequestHandler):
 
     def _heartbeat(self, name: str) -> dict[str, Any]:
         worker = self.server.roster.hear(name, json.loads(self._body()), self.client_address[0])
-        return {**self._status(), "drained": worker.drained}
+        return {**self._status(), "drained": worker.drained, "requests": self.server.roster.requests_for(worker)}
 
     def _drain(self, name: str) -> None:
         self.server.roster.set_drained(name, json.loads(self._body()) is True)

@@ -17,7 +17,7 @@ PACKAGE = Path(pilake.__file__).parent
 HOME = "/opt/pilake"  # in an image
 # The master never touches data, so these stay out of its image.
 DATA_LIBRARIES = {"adbc-driver-postgresql", "deltalake", "duckdb", "lxml", "openpyxl", "pyarrow", "pymongo"}
-WORKER_EXTRAS = ("cluster", "mysql", "mssql", "oracle", "pandas")
+WORKER_EXTRAS = ("cluster", "mysql", "mssql", "oracle", "pandas", "sail")
 
 
 def image(role: str, version: str = pilake.__version__) -> str:

@@ -25,7 +25,7 @@ class Worker:
     address: str = ""
     drained: bool = False
     outdated: bool = False  # its version is not the master's
-    taking: bool = False  # Celery is running
+    taking: bool = False  # Celery is running, or it lends executors
     running: int = 0
     idle: float = 0  # seconds since its last task
     skew: float = 0  # seconds that its clock is ahead of the master's
@@ -56,6 +56,7 @@ class Roster:
         self._path = path
         self._lock = threading.Lock()
         self._heard: dict[str, float] = {}
+        self._requests: dict[str, dict[str, Any] | None] = {}
         self._saved = path.read_text() if path.exists() else "[]"
         self._workers = {fields["name"]: from_stored(Worker, fields) for fields in json.loads(self._saved)}
 
@@ -71,11 +72,20 @@ class Roster:
             fields = {key: report[key] for key in ("id", "version", "slots", "mac", "taking", "running", "idle")}
             drained = bool(known and known.drained)
             self._heard[name] = time.monotonic() - (SILENCE if report.get("leaving") else 0)
+            self._requests[name] = report.get("request")
+            address = report.get("address") or address
             self._workers[name] = Worker(
                 name=name, address=address, drained=drained, skew=report["time"] - time.time(), **fields
             )
             self._save()
             return self._get(name)
+
+    def requests_for(self, lender: Worker) -> list[dict[str, Any]]:
+        """The requests for executors that a worker may serve. One ends when its own worker falls silent."""
+        with self._lock:
+            on = [name for name in self._workers if name != lender.name and self._get(name).online]
+            requests = filter(None, map(self._requests.get, on)) if lender.usable else []
+            return [request for request in requests if lender.name in request["addresses"]]
 
     def set_drained(self, name: str, drained: bool) -> None:
         with self._lock:

@@ -20,7 +20,7 @@ from pilake.workspace import Workspace
 FOLDERS = ("airflow", "minio", "postgres", "redis", "tls")
 UNPRIVILEGED = 50000  # the services' user where root sets the master up
 # These describe one machine, so they are not passed on.
-_LOCAL = re.compile(r"PILAKE_(MASTER_.*|LOCAL_DIR|WORKSPACE|SPARK_JARS|S3_CA_FILE|WORKER|REDIS_URL)")
+_LOCAL = re.compile(r"PILAKE_(MASTER_.*|LOCAL_DIR|WORKSPACE|SPARK_JARS|S3_CA_FILE|WORKER|WORKER_ADDRESS|REDIS_URL)")
 
 
 def _secret() -> str:

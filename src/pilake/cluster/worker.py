@@ -130,6 +130,7 @@ def _own_settings(chosen: Mapping[str, str]) -> dict[str, str]:
     own.setdefault("PILAKE_WORKER_ID", secrets.token_hex(8))
     own.setdefault("PILAKE_WORKER", name_from_host(docker("info", "--format={{.Name}}"), Settings(own).worker_id))
     checked_name(Settings(own).worker)
+    Settings(own).value_of(Settings.worker_address)  # A wrong one would stop every heartbeat.
     return own
 
 

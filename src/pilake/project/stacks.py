@@ -1,7 +1,7 @@
 """This machine's stacks. Docker's client and the rest are imported on use, so that `pilake stack up` is quick."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from pilake.errors import ConfigError
@@ -70,13 +70,16 @@ def let_go(workspace: Workspace, name: str) -> list[str]:
 
 def status(workspace: Workspace) -> MachineStatus:
     from pilake.stacks.definition import stack_names
+    from pilake.stacks.ledger import POOL
 
     stacks = open_stacks(workspace)
     machine, ledger = stacks.machine, stacks.leases.read()
     rows, mistakes = [], []
     for name in sorted({*stack_names(workspace), *ledger.up, *machine.present()}):
         try:
-            found = machine.stack(name)
+            # The pool's stack has no file, and only its lease says how large it is.
+            pool = replace(machine.outline(name), memory=ledger.held().get(name, 0))
+            found = pool if name == POOL else machine.stack(name)
         except ConfigError as error:
             found = machine.outline(name)
             mistakes.append(str(error))

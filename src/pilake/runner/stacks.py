@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING
 
 from pilake.connections import Connection
 from pilake.errors import ConfigError
-from pilake.pipeline.derived import DerivedSpec
+from pilake.pipeline.derived import DerivedSpec, SparkSettings
 from pilake.pipeline.sources.scraper import STACK as INGESTION
 from pilake.pipeline.sources.scraper import STAGING, ScraperSource
 from pilake.pipeline.steps import Step
-from pilake.stacks.needs import SPARK, runs_on_spark_stack, stacks_of
+from pilake.stacks.needs import SPARK, spark_master_of, stacks_of
+from pilake.units import format_size, parse_size
 from pilake.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -37,20 +38,28 @@ def with_stacks(
 
     `after_start` is called with each stack that had to be started.
     """
-    names = stacks_of(step, run.workspace)
-    if not names:
+    names, master = stacks_of(step, run.workspace), spark_master_of(step, run.workspace)
+    if not names and master != "pool":
         yield run
         return
-    on_spark = runs_on_spark_stack(step, run.workspace)
-    if on_spark and isinstance(step.spec, DerivedSpec):
-        _check_spark(run.workspace, step.table, step.spec)
+    settings = step.spec.spark if isinstance(step.spec, DerivedSpec) else SparkSettings()
+    if master in ("stack", "pool"):
+        _check_spark(run.workspace, step.table, master, settings)
     from pilake.stacks.manager import Stacks
 
-    stacks = Stacks(run.workspace, after_start)
-    with stacks.using(names, holder or run.id, step.table, wait=wait):
+    stacks, holder = Stacks(run.workspace, after_start), holder or run.id
+    if master == "pool":
+        from pilake.runner.pool import borrowed
+
+        with borrowed(stacks, names, holder, step.table, memory=_executor_memory(settings), wait=wait) as pool:
+            # The number of cores is not known yet. This is Spark's own default, and it merges small partitions.
+            partitions = {} if settings.cores else {"spark.sql.shuffle.partitions": "200"}
+            yield _on_standalone(run, pool.url, pool.conf() | partitions)
+        return
+    with stacks.using(names, holder, step.table, wait=wait):
         if isinstance(step.spec, ScraperSource):
             run = _with_staging(run, stacks.machine)
-        yield _with_spark(run, stacks.machine) if on_spark else run
+        yield _with_spark(run, stacks.machine) if master == "stack" else run
 
 
 def _with_staging(run: "Run", machine: "Machine") -> "Run":
@@ -73,16 +82,23 @@ def _with_staging(run: "Run", machine: "Machine") -> "Run":
     return replace(run, workspace=run.workspace.with_connection(staging))
 
 
-def _check_spark(workspace: Workspace, table: str, spec: DerivedSpec) -> None:
-    from pilake.units import format_size, parse_size
+def _executor_memory(settings: SparkSettings) -> int:
+    return parse_size(settings.memory or "1g")
 
+
+def _check_spark(workspace: Workspace, table: str, master: str, settings: SparkSettings) -> None:
+    if master == "pool" and not (workspace.settings.worker and workspace.settings.gateway_url):
+        raise ConfigError(
+            f"{table} asks for Spark's pool, which is made of a cluster's workers, and this machine is not one.",
+            "Run it on the cluster, or leave `pool` out of `spark.master` and PILAKE_SPARK_MASTER to run it here.",
+        )
     if not (workspace.settings.network and workspace.lake_url.startswith("s3://")):
         raise ConfigError(
             f"{table} asks for the spark stack, which runs only on a worker, with the lake on S3.",
             "Here, leave out `master: stack` and `stacks: [spark]`, and Spark runs in this machine's own Java.",
         )
     # Spark would wait for ever for a worker that is large enough.
-    offered, wanted = workspace.settings.spark_worker_memory, parse_size(spec.spark.memory or "1g")
+    offered, wanted = workspace.settings.spark_worker_memory, _executor_memory(settings)
     if wanted > offered:
         raise ConfigError(
             f"{table} wants executors of {format_size(wanted)}, and a Spark worker offers {format_size(offered)}.",
@@ -99,7 +115,11 @@ def _with_spark(run: "Run", machine: "Machine") -> "Run":
         "spark.authenticate": "true",
         "spark.authenticate.secret": machine.stack(SPARK).variables["SPARK_SECRET"],
         "spark.driver.host": own_address,
-        "spark.executor.extraClassPath": f"{run.workspace.spark_jars_dir}/*",  # The stack has the same image.
         "spark.ui.killEnabled": "false",
     }
-    return replace(run, spark=replace(run.spark, master=f"spark://{address}", conf={**conf, **run.spark.conf}))
+    return _on_standalone(run, f"spark://{address}", conf)
+
+
+def _on_standalone(run: "Run", master: str, conf: dict[str, str]) -> "Run":
+    jars = {"spark.executor.extraClassPath": f"{run.workspace.spark_jars_dir}/*"}  # Executors have the worker's image.
+    return replace(run, spark=replace(run.spark, master=master, conf={**conf, **jars, **run.spark.conf}))

@@ -127,6 +127,13 @@ class Engine:
             if not any(network["Name"] == name for network in self.client.networks(names=[name])):
                 self.client.create_network(name, check_duplicate=True)
 
+    def take_off_network(self, stack: Stack, network: str) -> None:
+        """Disconnect the stack's stopped containers from a network."""
+        for container in self.containers(stack):
+            if container["State"] != "running" and network in container["NetworkSettings"]["Networks"]:
+                with docker_errors(f"disconnect {name_of(container)} from {network}"):
+                    self.client.disconnect_container_from_network(container["Id"], network, force=True)
+
     def start_container(self, name: str) -> None:
         with docker_errors(f"start {name}"):
             try:

@@ -73,11 +73,13 @@ class Leases:
                 write_private(path, text)
             return result
 
-    def acquire(self, holder: str, task: str, needs: dict[str, int], budget: int) -> FileLock | None:
+    def acquire(
+        self, holder: str, task: str, needs: dict[str, int], budget: int, *, queue: bool = True
+    ) -> FileLock | None:
         """A lock that keeps the stacks up until it is released or the process ends, or None if it must wait."""
         with self._lock:
             ticket = Ticket(holder, task, needs, self.clock() + self.idle)
-            if not self.update(lambda ledger: ledger.admit(ticket, budget)):
+            if not self.update(lambda ledger: ledger.admit(ticket, budget, queue=queue)):
                 return None
             token = secrets.token_hex(8)
             alive = FileLock(self._tasks / f"{token}.lock", thread_local=False)

@@ -13,6 +13,7 @@ from pilake.errors import TransientError
 from pilake.stored import from_stored
 
 Needs = dict[str, int]  # bytes, by stack
+POOL = "spark-pool"  # This stack is made for one job. One task holds it at a time, and no run keeps it afterwards.
 
 
 class NoRoomError(TransientError):
@@ -87,8 +88,13 @@ class Ledger:
         self.leases = kept + live
         self.queue = [ticket for ticket in self.queue if ticket.until > now]
 
-    def admit(self, ticket: Ticket, budget: int) -> bool:
-        """Give the ticket's run and task their leases, or keep its place in the queue."""
+    def admit(self, ticket: Ticket, budget: int, *, queue: bool = True) -> bool:
+        """Give the ticket's run and task their leases, or keep its place in the queue.
+
+        Without `queue`, it gets only what nobody holds or waits for, and a refusal changes nothing.
+        """
+        if not (queue or self._fits(ticket, self.queue, budget)):
+            return False
         places = [(waiting.holder, waiting.task) for waiting in self.queue] + [(ticket.holder, ticket.task)]
         place = places.index((ticket.holder, ticket.task))
         if not self._fits(ticket, self.queue[:place], budget):
@@ -99,7 +105,8 @@ class Ledger:
         del self.queue[place : place + 1]
         self._drop("run", ticket.holder, ticket.needs)
         for name, memory in ticket.needs.items():
-            self.leases.append(Lease("run", name, memory, ticket.holder, until=ticket.until))
+            if name != POOL:
+                self.leases.append(Lease("run", name, memory, ticket.holder, until=ticket.until))
             self.leases.append(Lease("task", name, memory, ticket.holder, ticket.task))
         return True
 
@@ -123,11 +130,13 @@ class Ledger:
         return _total(needs, _needs(lease for lease in self.leases if lease.kind == "person"))
 
     def _fits(self, ticket: Ticket, ahead: list[Ticket], budget: int) -> bool:
+        # Room is kept for those ahead, except for one that must wait for a person, which can take hours.
+        kept = [other.needs for other in ahead if self.beside_people(other.needs) <= budget]
+        if POOL in ticket.needs and any(POOL in needs for needs in (self.held(), *kept)):
+            return False
         own = _needs(lease for lease in self.leases if lease.holder == ticket.holder)
         if all(own.get(name, -1) >= memory for name, memory in ticket.needs.items()):
             return True
-        # Room is kept for those ahead, except for one that must wait for a person, which can take hours.
-        kept = [other.needs for other in ahead if self.beside_people(other.needs) <= budget]
         return _total(self.held(), ticket.needs, *kept) <= budget
 
     def _drop(self, kind: str, holder: str, names: Iterable[str] | None = None) -> None:

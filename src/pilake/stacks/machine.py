@@ -53,6 +53,10 @@ class Machine:
             self._stacks[name] = self._load(name)
         return self._stacks[name]
 
+    def define(self, stack: Stack) -> None:
+        """Add a stack that has no folder, for this process."""
+        self._stacks[stack.name] = stack
+
     def _load(self, name: str) -> Stack:
         given = {"PILAKE_NETWORK": self.network}
         if "://" not in (lake := self.workspace.lake_url):
@@ -85,6 +89,9 @@ class Machine:
         # Older engines let two networks have one name if they are made at the same moment.
         with FileLock(self.folder / "network.lock"):
             self.engine.provide_network(self.network)
+        if stack.container:
+            # A scraper that was killed leaves Airbyte on this network, and kind does not start with two addresses.
+            self.engine.take_off_network(stack, self.network)
         self.backend().start(stack)
 
     def await_recovery(self, stack: Stack) -> None:

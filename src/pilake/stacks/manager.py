@@ -7,14 +7,14 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from filelock import FileLock, Timeout
 
 from pilake.errors import ConfigError, TransientError
 from pilake.stacks.definition import Stack
 from pilake.stacks.leases import Leases, connect_redis
-from pilake.stacks.ledger import Ledger, Needs, NoRoomError
+from pilake.stacks.ledger import POOL, Ledger, Needs, NoRoomError
 from pilake.stacks.machine import Machine
 from pilake.units import format_size
 from pilake.workspace import Workspace
@@ -37,25 +37,37 @@ class Stacks:
         self.leases = Leases(self.machine.folder, self.worker, connect_redis(url) if url else None, idle)
 
     @contextmanager
-    def using(self, names: Sequence[str], run: str, task: str, *, wait: bool = False) -> Iterator[None]:
-        """Have the stacks up for a block. Afterwards the run keeps them until `release`, or until it goes idle."""
+    def using(
+        self,
+        names: Sequence[str],
+        run: str,
+        task: str,
+        *,
+        wait: bool = False,
+        queue: bool = True,
+        meanwhile: AbstractContextManager[object] | None = None,
+    ) -> Iterator[None]:
+        """Have the stacks up for a block. Afterwards the run keeps them until `release`, or until it goes idle.
+
+        Without `queue`, stacks that do not fit now keep no place. `meanwhile` is entered as soon as there is room,
+        before anything starts, and is left before anything stops.
+        """
         stacks = [self.machine.stack(name) for name in dict.fromkeys(names)]
-        alive = self._acquire({stack.name: stack.memory for stack in stacks}, run, task, wait)
+        alive = self._acquire({stack.name: stack.memory for stack in stacks}, run, task, wait, queue)
+        started = False
         try:
-            self.leases.update_others(lambda ledger: ledger.leave_queue(run, task))
-            self._ensure_sweeper()
-            self.sweep()  # what nobody holds must give its memory back first
-            for stack in stacks:
-                self._start(stack)
-        except BaseException:
-            alive.release()
-            self.leases.update(lambda ledger: ledger.release(run, names))
-            self._sweep_or_warn()
-            raise
-        try:
-            yield
+            with meanwhile or nullcontext():
+                self.leases.update_others(lambda ledger: ledger.leave_queue(run, task))
+                self._ensure_sweeper()
+                self.sweep()  # what nobody holds must give its memory back first
+                for stack in stacks:
+                    self._start(stack)
+                started = True
+                yield
         finally:
             alive.release()
+            if not started and queue:
+                self.leases.update(lambda ledger: ledger.release(run, names))
             self._sweep_or_warn()
 
     def release(self, run: str, names: Sequence[str] | None = None) -> None:
@@ -128,10 +140,10 @@ class Stacks:
         except TransientError as error:  # the task's own outcome matters more, and the sweeper will try again
             log.warning("%s", error)
 
-    def _acquire(self, needs: Needs, run: str, task: str, wait: bool) -> FileLock:
+    def _acquire(self, needs: Needs, run: str, task: str, wait: bool, queue: bool) -> FileLock:
         self._check_fit(needs)
         told = False
-        while (alive := self.leases.acquire(run, task, needs, self.machine.budget)) is None:
+        while (alive := self.leases.acquire(run, task, needs, self.machine.budget, queue=queue)) is None:
             self.sweep()  # the run has given up whatever else it held
             message = self._why_waiting(needs)
             if not wait:
@@ -152,6 +164,8 @@ class Stacks:
 
     def _why_waiting(self, needs: Needs) -> str:
         ledger = self.leases.read()
+        if POOL in needs and (jobs := [lease.task for lease in ledger.leases if lease.stack == POOL]):
+            return f"Waiting for {jobs[0]}, since {self.worker} serves one job of the pool at a time."
         return (
             f"Waiting for room for {_listed(needs)} in the {format_size(self.machine.budget)} of {self.worker}. "
             f"Held: {_listed(ledger.held()) or 'nothing'}. In the queue: {len(ledger.queue)}."
@@ -160,7 +174,7 @@ class Stacks:
     def _start(self, stack: Stack) -> None:
         with self._changing(stack.name):
             self._mark(stack.name, up=True)
-            if self.machine.engine.is_ready(stack):
+            if stack.name != POOL and self.machine.engine.is_ready(stack):  # A pool that is up is an earlier job's.
                 log.info("Stack '%s' is already up on %s", stack.name, self.worker)
                 return
             users = [lease for lease in self.leases.read().leases if (lease.kind, lease.stack) == ("task", stack.name)]

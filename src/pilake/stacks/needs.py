@@ -7,12 +7,14 @@ from pilake.workspace import Workspace
 SPARK = "spark"
 
 
-def runs_on_spark_stack(step: Step, workspace: Workspace) -> bool:
+def spark_master_of(step: Step, workspace: Workspace) -> str:
+    """Where a Spark job is to run, such as `stack` or `pool`. It is empty for any other step, and for local Spark."""
     if not (isinstance(step, DerivedStep) and isinstance(step.code, SparkJob)):
-        return False
+        return ""
     default = "stack" if SPARK in step.stacks else workspace.settings.spark_master
-    return (step.spec.spark.master or default) == "stack"
+    return step.spec.spark.master or default
 
 
 def stacks_of(step: Step, workspace: Workspace) -> list[str]:
-    return list(dict.fromkeys([*step.stacks, *([SPARK] if runs_on_spark_stack(step, workspace) else [])]))
+    """The stacks that a run keeps up for a step. A pool is not among them, since it lasts for one job."""
+    return list(dict.fromkeys([*step.stacks, *([SPARK] if spark_master_of(step, workspace) == "stack" else [])]))
