@@ -1,11 +1,14 @@
-"""Shows what `pilake add` found in a data file, and what it wrote."""
+"""Shows what `pilake add` found in a data file or a connector, and what it wrote."""
 
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pilake.cli.output import print_table
 from pilake.project.adding import Added
 from pilake.units import format_size
+
+if TYPE_CHECKING:
+    from pilake.project.adding_streams import AddedStreams
 
 
 def print_added(added: Added) -> None:
@@ -21,10 +24,23 @@ def print_added(added: Added) -> None:
         print()
         rows = [(c.name, c.original, c.type, ", ".join(map(_example, c.examples))) for c in added.columns]
         print_table(("column", "in the file", "type", "first values"), rows)
+    _print_next(added, f"bronze.{added.name}")
+
+
+def print_streams(added: "AddedStreams") -> None:
+    rows = []
+    for stream in added.offered:
+        cursor = ".".join(stream.cursor) or ("its own" if stream.incremental else "")
+        rows.append((stream.label, cursor, ", ".join(stream.key), *added.tables.get(stream.label, ("left out", ""))))
+    print_table(("stream", "cursor", "key", "table", "mode"), rows)
+    _print_next(added, next(iter(added.tables.values()))[0])
+
+
+def _print_next(added: "Added | AddedStreams", table: str) -> None:
     for warning in added.warnings:
         print(f"Warning: {warning}", file=sys.stderr)
     print(f"\nWrote {added.file.as_posix()}. Next:")
-    print(f'  pilake run {added.name}\n  pilake sql "SELECT * FROM bronze.{added.name} LIMIT 10"')
+    print(f'  pilake run {added.name}\n  pilake sql "SELECT * FROM {table} LIMIT 10"')
 
 
 def _example(value: Any) -> str:

@@ -1,7 +1,6 @@
 """Starts, stops and upgrades the master, and deploys code to it."""
 
 import json
-import os
 import shutil
 import time
 from collections.abc import Callable, Mapping
@@ -134,10 +133,10 @@ class Master:
         plan = load_plan(workspace)
         if mistakes := [str(problem) for problem in plan.problems if not problem.warning]:
             raise ConfigError("Nothing was deployed, because of these mistakes:\n" + "\n".join(mistakes))
-        named = {getattr(step.spec, "sql_file", None) for name in plan.files for step in plan.ordered(name)}
-        paths = [Path(os.path.normpath(self.root / name.replace("\\", "/"))) for name in named if name]
+        paths = plan.code_files(self.root)
         if outside := [path for path in paths if not path.is_relative_to(self.root)]:
-            raise ConfigError(f"{outside[0]} is outside the workspace, so no worker would have it.", "Move it to sql/.")
+            advice = f"Move it to {'sql' if outside[0].suffix == '.sql' else 'connectors'}/."
+            raise ConfigError(f"{outside[0]} is outside the workspace, so no worker would have it.", advice)
         return code.pack(self.root, paths)
 
     def _publish(self, packed: bytes) -> str:

@@ -60,6 +60,10 @@ class TableSpec(Spec):
     def needed_stacks(self) -> list[str]:
         return list(self.stacks)
 
+    def code_files(self) -> list[str]:
+        """Files that it names, from the workspace, and that workers and backups need wherever they lie."""
+        return []
+
 
 class Personal(Spec):
     subject: Names = Field(min_length=1, description="The column, or columns, that identify the person.")

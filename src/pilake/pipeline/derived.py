@@ -110,6 +110,9 @@ class DerivedSpec(TableSpec):
         ]
         return mistakes
 
+    def code_files(self) -> list[str]:
+        return [self.sql_file.replace("\\", "/")] if self.sql_file else []
+
     def suffixes(self) -> tuple[str, ...]:
         """What is added to the table's name to name each table that a step writes."""
         return ("", "_rejects") if any(check.on_fail == "reject" for check in self.checks) else ("",)

@@ -1,7 +1,9 @@
 """Every pipeline of a workspace as ordered steps, with its mistakes."""
 
+import os
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
+from pathlib import Path
 
 from pilake.errors import ConfigError
 from pilake.pipeline.files import PipelineFile
@@ -30,6 +32,11 @@ class Plan:
     @property
     def derived(self) -> list[DerivedStep]:
         return [step for step in self.steps.values() if isinstance(step, DerivedStep)]
+
+    def code_files(self, root: Path) -> list[Path]:
+        """The files that pipelines name as their code, which may lie outside the workspace's folders for code."""
+        named = {name for step in self.steps.values() for name in step.spec.code_files()}
+        return [path for name in sorted(named) if (path := Path(os.path.normpath(root / name))).is_file()]
 
     def errors(self, pipeline: str) -> list[Problem]:
         return sorted({problem for problem in self.files[pipeline].problems if not problem.warning})

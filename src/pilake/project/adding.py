@@ -47,7 +47,7 @@ class Added:
 
 def add_pipeline(workspace: Workspace, path: str, name: str | None, given: dict[str, Any], *, force: bool) -> Added:
     """Look into the data at a path or address, and write a pipeline that loads it with the `given` settings."""
-    block = {"source": "file", "path": _from_workspace(path, workspace), **given}
+    block = {"source": "file", "path": from_workspace(path, workspace), **given}
     report = Report(name or "add")
     with scratch_folder(workspace) as scratch:
         context = SourceContext(workspace=workspace, name=report.table, scratch=scratch, report=report)
@@ -61,12 +61,12 @@ def add_pipeline(workspace: Workspace, path: str, name: str | None, given: dict[
             seen = preview(_validated(block), context)
     first = seen.files[0]
     many = not is_web(path) and [file.name for file in seen.files] != [block["path"]]
-    name = _checked_name(name or _name_for(block["path"] if many else first.filename or first.name))
-    target = _free_file(workspace, name, force=force)
+    name = checked_name(name or name_for(block["path"] if many else first.filename or first.name))
+    target = free_file(workspace, name, force=force)
     block.setdefault("mode", "incremental" if many else "overwrite")
     if "sheet" in seen.found and not many and block["path"].lower().endswith(".xlsx"):
         block.setdefault("sheet", seen.found["sheet"])
-    target.write_text(_pipeline_text(workspace, name, block), encoding="utf-8")
+    target.write_text(pipeline_text(workspace, name, block), encoding="utf-8")
     if is_web(path) and public_url(path) != path.partition("#")[0]:
         report.warn("The address seems to hold a secret, and is now in the pipeline file. Keep that out of git.")
     return Added(name, target.relative_to(workspace.root), seen, _columns(seen), report.warnings)
@@ -82,7 +82,7 @@ def _columns(seen: Preview) -> list[Column]:
     ]
 
 
-def _from_workspace(path: str, workspace: Workspace) -> str:
+def from_workspace(path: str, workspace: Workspace) -> str:
     """People type a path from where they are, and a pipeline's starts at the workspace."""
     if "://" in path:
         return path
@@ -98,21 +98,21 @@ def _validated(block: dict[str, Any]) -> FileSource:
         raise ConfigError(f"--{first['loc'][0]} is wrong: {first['msg'].removeprefix('Value error, ')}.") from None
 
 
-def _name_for(path: str) -> str:
+def name_for(path: str) -> str:
     parts = [part for part in unquote(path).partition("?")[0].split("/") if not re.search(r"[*[]", part)]
     stem = re.sub(r"(\.[A-Za-z]\w{0,7}){1,2}$", "", next(filter(None, reversed(parts)), ""))
     name = plain_name(stem)[:60].strip("_") or "data"
     return name if name[0].isalpha() and not name.endswith("_rejects") else f"data_{name.removesuffix('_rejects')}"
 
 
-def _checked_name(name: str) -> str:
+def checked_name(name: str) -> str:
     try:
         return TypeAdapter(Name).validate_python(name)
     except ValidationError as error:
         raise ConfigError(f"--name is wrong: {error.errors()[0]['msg'].removeprefix('Value error, ')}.") from None
 
 
-def _free_file(workspace: Workspace, name: str, *, force: bool) -> Path:
+def free_file(workspace: Workspace, name: str, *, force: bool) -> Path:
     existing = [path for suffix in ("yml", "yaml") if (path := workspace.pipelines_dir / f"{name}.{suffix}").exists()]
     if existing and not force:
         raise ConfigError(
@@ -124,7 +124,7 @@ def _free_file(workspace: Workspace, name: str, *, force: bool) -> Path:
     return existing[0] if existing else workspace.pipelines_dir / f"{name}.yml"
 
 
-def _pipeline_text(workspace: Workspace, name: str, block: dict[str, Any]) -> str:
+def pipeline_text(workspace: Workspace, name: str, block: dict[str, Any]) -> str:
     """What was detected is not written down, so that a later file may be saved in another way."""
     schema = f"# yaml-language-server: $schema={Path(SCHEMA_FILE).name}\n"
     return (

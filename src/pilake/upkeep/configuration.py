@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import os
 import shutil
 import time
 from pathlib import Path
@@ -35,8 +34,7 @@ def places(workspace: Workspace) -> dict[str, Path]:
 
 def plain_files(workspace: Workspace) -> dict[str, Path]:
     root = workspace.root
-    queries = {getattr(step.spec, "sql_file", None) for step in load_plan(workspace).steps.values()}
-    paths = [Path(os.path.normpath(root / name)) for name in (*_FILES, *filter(None, queries))]
+    paths = [*(root / name for name in _FILES), *load_plan(workspace).code_files(root)]
     paths += [path for folder in FOLDERS for path in files_below(root / folder)]
     found = {f"workspace/{path.relative_to(root).as_posix()}": path for path in paths if path.is_relative_to(root)}
     if data := places(workspace).get("master"):

@@ -1,8 +1,9 @@
-"""A table's stacks and its scraper's folder must exist."""
+"""A table's stacks, its scraper's folder and its connector's manifest must exist."""
 
 from typing import TYPE_CHECKING
 
 from pilake.pipeline.problems import suggestion
+from pilake.pipeline.sources.airbyte import AirbyteSource
 from pilake.pipeline.sources.scraper import ScraperSource
 from pilake.workspace import Workspace
 
@@ -17,6 +18,9 @@ def check(plan: "Plan", workspace: Workspace) -> None:
             advice = suggestion(name, sorted(known), "Add that file.")
             place = ["stacks"] if name in step.spec.stacks else []
             step.complain(f"{step.table} needs stacks/{name}/docker-compose.yml, which is missing. {advice}", *place)
+        manifest = step.spec.code_files()[0] if isinstance(step.spec, AirbyteSource) and step.spec.manifest else None
+        if manifest and not (workspace.root / manifest).is_file():
+            step.complain(f"There is no file {manifest}. Paths are relative to the workspace.", "manifest")
         if isinstance(step.spec, ScraperSource) and step.spec.build:
             folder = step.spec.build.replace("\\", "/")
             if not (workspace.root / folder / "Dockerfile").is_file():

@@ -1,6 +1,7 @@
 """The keys of `source: airbyte`."""
 
 import re
+from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal, Self
 from uuid import UUID
 
@@ -58,6 +59,12 @@ class AirbyteSource(BronzeSpec):
         pattern=f"^{PACKAGE}$",
         description="A PyPI package, as in airbyte-source-faker==7.2.1. With `server`: a source type or definition id.",
     )
+    manifest: str | None = Field(
+        default=None,
+        min_length=1,
+        description="A declarative connector's file in the workspace, as in connectors/crm.yaml. Beside it, "
+        "`connector` may name another version of airbyte-cdk.",
+    )
     command: Names = Field(default=[], description="A connector that is already installed: its program and arguments.")
     image: str | None = Field(default=None, pattern=IMAGE, description="A connector's image.")
     network: str | None = Field(default=None, description="The Docker network that `image` joins.")
@@ -76,10 +83,13 @@ class AirbyteSource(BronzeSpec):
     def _one_way_to_run(self) -> Self:
         if not self.server and (self.connection_id or self.start_server):
             raise ValueError("`connection_id` and `start_server` need `server`, the connection to the Airbyte server")
-        if self.server and (self.command or self.image):
-            raise ValueError("`command` and `image` run on the worker; with `server`, use `connector`")
-        if sum(map(bool, (self.connector, self.command, self.image, self.connection_id))) != 1:
-            choices = "`connector` and `connection_id`" if self.server else "`connector`, `command` and `image`"
+        if self.server and (self.command or self.image or self.manifest):
+            raise ValueError("`manifest`, `command` and `image` run on the worker; with `server`, use `connector`")
+        package = None if self.manifest and (self.connector or "").startswith("airbyte-cdk==") else self.connector
+        if sum(map(bool, (package, self.manifest, self.command, self.image, self.connection_id))) != 1:
+            choices = (
+                "`connector` and `connection_id`" if self.server else "`connector`, `manifest`, `command`, `image`"
+            )
             raise ValueError(f"give exactly one of {choices}")
         if self.server and "==" in (self.connector or ""):
             raise ValueError("a server chooses the version itself: write `connector` as a source type, such as faker")
@@ -124,6 +134,11 @@ class AirbyteSource(BronzeSpec):
             )
             for name, stream in self.streams.items()
         }
+
+    def code_files(self) -> list[str]:
+        """A manifest's custom classes are in components.py beside it, as Airbyte publishes them."""
+        manifest = PurePosixPath((self.manifest or "").replace("\\", "/"))
+        return [str(manifest), str(manifest.parent / "components.py")] if self.manifest else []
 
     def needed_stacks(self) -> list[str]:
         return list(dict.fromkeys([*self.stacks, STACK] if self.start_server else self.stacks))

@@ -14,7 +14,7 @@ from urllib.parse import quote, quote_plus
 from pilake.connections import Connection
 from pilake.pipeline.base import with_fields
 
-_SECRET_KEY = re.compile(r"secret|passw|token|key|credential|auth", re.IGNORECASE)
+SECRET_KEY = re.compile(r"secret|passw|token|key|credential|auth", re.IGNORECASE)
 _LONG_ENOUGH = 6  # hiding `true` or `5432` everywhere would garble messages and protect nothing
 
 
@@ -58,7 +58,8 @@ class Config:
             self._hide_named_secrets()
 
     def update(self, values: dict[str, Any]) -> None:
-        self.values = values
+        # The CDK hands back the manifest that it was given, among the settings.
+        self.values = values = {key: value for key, value in values.items() if not key.startswith("__injected_")}
         self._hide_named_secrets()
         if self._saved:
             self._saved.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -69,7 +70,7 @@ class Config:
             os.replace(file.name, self._saved)
 
     def _hide_named_secrets(self) -> None:
-        self.hide(*(text for key, text in _strings(self.values) if _SECRET_KEY.search(key) and len(text) > 3))
+        self.hide(*(text for key, text in _strings(self.values) if SECRET_KEY.search(key) and len(text) > 3))
 
 
 def _iso(value: Any) -> str:

@@ -19,6 +19,7 @@ Message = dict[str, Any]
 
 MAX_MESSAGE_BYTES = 128 << 20
 UNREADABLE = "UNREADABLE"  # the type given to a record that is not valid JSON; `raw` holds its bytes
+_NOT_BUILT = "Error starting the sync."  # The CDK's words, with no type of failure, for a manifest that it refuses.
 _RECORD = re.compile(rb'"type"\s*:\s*"RECORD"|"record"\s*:\s*\{')
 
 
@@ -122,6 +123,8 @@ class Connector:
             reason = " ".join([ending, *outcome.last_words])
         unfinished = ", ".join(name for name, running in outcome.running.items() if running and name)
         message = f"{self.name} failed in `{action}`{f' of {unfinished}' if unfinished else ''}: {reason}"
+        if reason.startswith(_NOT_BUILT):
+            return ConfigError(message, "Correct the manifest or `config`.")
         if error.get("failure_type") == "config_error":
             return ConfigError(message, "Correct `config` or the connection.")
         # Connectors report a dropped connection as a system error, and Airbyte itself retries those.

@@ -9,7 +9,7 @@ import sysconfig
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pilake import containers
@@ -32,20 +32,23 @@ class Program:
     command: list[str]
     cwd: Path
     scratch: Path
+    options: tuple[str, ...] = ()  # They follow the action.
+    env: dict[str, str] = field(default_factory=dict)
 
     @contextmanager
     def start(self, action: str, files: Files) -> Iterator[Process]:
         with tempfile.TemporaryDirectory(dir=self.scratch) as folder:  # Only its owner can read the secrets in it.
-            command = [*self.command, action]
+            command = [*self.command, action, *self.options]
             for name, content in files.items():
                 path = Path(folder, f"{name}.json")
                 path.write_text(content)
                 command += [f"--{name}", str(path)]
             env = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
+            env |= _QUIET | self.env
             # Programs that were installed beside Pilake, such as source-nfe, are found without activating anything.
             env["PATH"] = os.pathsep.join([env.get("PATH", os.defpath), sysconfig.get_path("scripts")])
             try:
-                process = _spawn(command, subprocess.DEVNULL, self.cwd, {**env, **_QUIET, "TMPDIR": folder})
+                process = _spawn(command, subprocess.DEVNULL, self.cwd, env | {"TMPDIR": folder})
             except OSError as error:
                 raise ConfigError(
                     f"The connector {self.command[0]} cannot be started: {error.strerror}.",
