@@ -8,10 +8,18 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo ui test test-long quick lint bench
 
+# Sail runs the PySpark jobs with no Java.
+demo ui: export PILAKE_SPARK_MASTER ?= sail
+
 demo: .venv/.base
-	$(BIN)/pilake run shop --airflow
+	@echo "dags/pipelines/grocer.yml is a DAG of three tasks:"
+	@echo "  bronze.grocer          one Airbyte sync, with a table for each stream"
+	@echo "  silver.sold_items      the PySpark job spark_jobs/sold_items.py"
+	@echo "  gold.product_revenue   the PySpark job spark_jobs/product_revenue.py"
 	@echo
-	$(BIN)/pilake sql "SELECT * FROM gold.revenue"
+	$(BIN)/pilake run grocer --airflow
+	@echo
+	$(BIN)/pilake sql "SELECT * FROM gold.product_revenue ORDER BY revenue DESC"
 	@echo
 	@echo "To see this run in Airflow's web UI: make ui"
 
@@ -38,12 +46,12 @@ bench: .venv/.dev
 	$(BIN)/python -m benchmarks.bronze
 
 $(BIN)/uv:
-	$(PYTHON) -c "import sys; sys.version_info >= (3, 11) or sys.exit('Pilake needs Python 3.11 or later: make PYTHON=python3.11')"
+	$(PYTHON) -c "import sys; (3, 11) <= sys.version_info < (3, 15) or sys.exit('Pilake needs Python 3.11 to 3.14: make PYTHON=python3.11')"
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet -c constraints.txt uv
 
 .venv/.base: pyproject.toml constraints.txt | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --system-certs --python $(BIN)/python -c constraints.txt -e .
+	$(BIN)/uv pip install --quiet --system-certs --python $(BIN)/python -c constraints.txt -e ".[sail]"
 	touch $@
 
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/uv

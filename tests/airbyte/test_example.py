@@ -8,6 +8,7 @@ import pytest
 
 from pilake.cli.template import write_workspace
 from tests.nfe.documents import access_key, event, invoice, item
+from tests.test_docs import blocks
 
 
 def counted(folder):
@@ -23,9 +24,9 @@ def counted(folder):
 
 
 @pytest.mark.slow
-def test_the_grocers_revenue_follows_the_receipts_from_day_to_day(project):
+def test_the_grocers_revenue_follows_the_receipts_from_day_to_day(job_project):
+    project = job_project
     write_workspace(project.root, examples=True)
-    project.settings({"PILAKE_SPARK_MASTER": "sail"})
     folder = project.root / "examples/grocer"
 
     def revenue():
@@ -47,3 +48,12 @@ def test_the_grocers_revenue_follows_the_receipts_from_day_to_day(project):
     project.run("grocer")
     assert revenue() == counted(folder) and revenue()["Bread"] == 10
     assert project.rows("SELECT origin FROM bronze.grocer_unreadable") == [("examples/grocer/cut.xml",)]
+
+
+@pytest.mark.slow
+def test_the_readme_shows_what_its_pipeline_gives(sail_project):
+    write_workspace(sail_project.root, examples=True)
+    sail_project.pipeline("grocer", blocks("README.md", "yaml")[0])
+    sail_project.run("grocer")
+    rows = sail_project.rows("SELECT COLUMNS(*)::VARCHAR FROM gold.product_revenue t ORDER BY t.revenue DESC")
+    assert rows == [tuple(line.split()) for line in blocks("README.md", "text")[0].splitlines()[1:]]

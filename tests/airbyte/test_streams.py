@@ -128,7 +128,7 @@ def test_a_table_of_one_stream_goes_on_as_one_of_several(crm):
     source.write_text(source.read_text().replace("crm:", "crm_users:").replace("streams:\n    - ", "stream: "))
     crm.project.run("p")
     crm.declare(BOTH, mode="incremental")
-    assert crm.run().counts == {"rows in bronze.crm_orders": 1, "rows in bronze.crm_users": 0}
+    assert crm.run().counts == {"rows in bronze.crm_orders": 1}
 
 
 def test_a_stream_that_fails_keeps_what_it_had_while_the_others_are_loaded(crm):

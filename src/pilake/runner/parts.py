@@ -62,7 +62,7 @@ class _Part:
         self._inbox.append(event)
         while (admitted := next(self._admitted)) is not _DRAINED:
             self.load.take(admitted)
-            if isinstance(admitted, Rows):
+            if isinstance(admitted, Rows) and admitted.data.num_rows:
                 self._report.count(f"rows in {self.writer.table}", admitted.data.num_rows)
 
     def _arriving(self) -> Iterator[Event]:
