@@ -74,6 +74,13 @@ def test_the_lake_page(project):
 
 
 @pytest.mark.slow
+def test_the_page_on_changing_a_pipeline(project):
+    write_workspace(project.root, examples=True)
+    output = shell(project, blocks("docs/changing.md", "sh")[0])
+    assert "values changed: revenue" in output and "Renamed gold.revenue to gold.takings" in output
+
+
+@pytest.mark.slow
 def test_the_history_page(project):
     write_workspace(project.root, examples=True)
     assert "2026-04-01" in shell(project, blocks("docs/history.md", "sh")[0])

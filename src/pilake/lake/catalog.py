@@ -4,12 +4,14 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 
 from deltalake import DeltaTable
 from deltalake.exceptions import DeltaError, TableNotFoundError
 
 from pilake.errors import ConfigError, PilakeError, TransientError
 from pilake.lake.layout import FORMAT, LAYER_FOLDERS, LOG, table_folder
+from pilake.lake.rename_marker import Rename, unfinished_rename
 from pilake.lake.snapshot import Snapshot
 from pilake.lake.store import BucketStore, Store, open_store
 from pilake.pipeline.problems import suggestion
@@ -32,6 +34,11 @@ class Lake:
                 "Upgrade Pilake on this machine.",
             )
 
+    @cached_property
+    def rename(self) -> Rename | None:
+        """The rename that is under way, whose tables are half in one folder and half in another."""
+        return unfinished_rename(self.store)
+
     def mark(self) -> None:
         """Record the format before the first write, so that an older release refuses the lake from then on."""
         if not self._marked:
@@ -50,6 +57,8 @@ class Lake:
         """A table exactly as its Delta log has it."""
         if not is_table_name(table):
             raise ConfigError(f"'{table}' is not a table's name.", "Write it as LAYER.NAME, such as gold.revenue.")
+        if self.rename and table in (*self.rename.moves, *self.rename.moves.values()):
+            raise self.rename.refusal
         if not isinstance(self.store, BucketStore) and not self.store.path(f"{table_folder(table)}/{LOG}").is_dir():
             return None
         # Upkeep may replace a checkpoint, or remove a commit, between the listing of the log and its reading.

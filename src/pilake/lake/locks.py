@@ -17,6 +17,7 @@ import psutil
 
 from pilake.errors import ConflictError, PilakeError, TransientError
 from pilake.lake.layout import LOCKS
+from pilake.lake.rename_marker import unfinished_rename
 from pilake.lake.report import log
 from pilake.lake.store import BucketStore, FolderStore, Store
 from pilake.settings import environment
@@ -28,8 +29,11 @@ Confirm = Callable[[], None]
 
 
 @contextmanager
-def hold_lock(store: Store, table: str) -> Iterator[Confirm]:
-    """Wait for a table's lock. Gives a function that raises if the lock has been lost since."""
+def hold_lock(store: Store, table: str, *, renaming: bool = False) -> Iterator[Confirm]:
+    """Wait for a table's lock. Gives a function that raises if the lock has been lost since.
+
+    A rename that was cut short holds no lock, and still keeps out every writer but the one that is `renaming`.
+    """
     lock = _FileLock(store, table) if isinstance(store, FolderStore) else _Lease(store, table)
     deadline = time.monotonic() + WAIT_SECONDS
     pause = 0.05
@@ -41,6 +45,8 @@ def hold_lock(store: Store, table: str) -> Iterator[Confirm]:
             time.sleep(pause)
             pause = min(pause * 1.5, 2.0)
     try:
+        if not renaming and (rename := unfinished_rename(store)) and table in rename.locked:
+            raise rename.refusal
         yield lock.confirm
     finally:
         lock.release()

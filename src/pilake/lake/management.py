@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from typing import Any
 
 from pilake.errors import ConfigError, PilakeError
 from pilake.lake.catalog import Lake
@@ -10,6 +11,7 @@ from pilake.lake.layout import LOG, WORK, table_folder
 from pilake.lake.locks import hold_lock
 from pilake.lake.scratch import scratch_folder
 from pilake.lake.snapshot import Snapshot
+from pilake.lake.state import State
 from pilake.lake.summaries import summary_key, table_facts, update_summary
 from pilake.lake.writing import writing
 
@@ -66,10 +68,26 @@ def restore_table(lake: Lake, table: str, version: int) -> Snapshot:
     main_table(lake, table)
     with scratch_folder(lake.workspace) as scratch, writing(lake, table, scratch) as writer:
         if writer.base is None or writer.base.version != version:
-            writer.restore(at_version(lake, table, version))
+            earlier = at_version(lake, table, version)
+            earlier.state = replace(earlier.state, seen=_under_present_names(lake, earlier.state, writer.state))
+            writer.restore(earlier)
     restored = lake.require(table)
     update_summary(lake.store, table, **table_facts(restored))
     return restored
+
+
+def _under_present_names(lake: Lake, earlier: State, now: State) -> dict[str, dict[str, Any]]:
+    """The watermarks of an earlier version. An input that has been renamed since is known by its Delta id."""
+    if now.seen.keys() <= earlier.seen.keys():
+        return earlier.seen
+    inputs = {name: lake.stored(name) for name in earlier.seen}
+    moved = {mark["table"]: mark for name, mark in earlier.seen.items() if not _belongs_to(lake, inputs[name], mark)}
+    return {**{name: moved[mark["table"]] for name, mark in now.seen.items() if mark["table"] in moved}, **earlier.seen}
+
+
+def _belongs_to(lake: Lake, table: Snapshot | None, watermark: dict[str, Any]) -> bool:
+    main = lake.stored(table.state.parent) if table and table.state.parent else table
+    return bool(main and main.id == watermark["table"])
 
 
 def family(lake: Lake, table: str) -> list[Snapshot]:

@@ -25,6 +25,11 @@ def load_plan(workspace: Workspace) -> Plan:
     return plan
 
 
+def is_declared(plan: Plan, table: str) -> bool:
+    """Whether a pipeline writes a table, or may do so once its mistakes are corrected."""
+    return table in plan.owners or any(file.may_declare(table) for file in plan.files.values())
+
+
 def _add_file(plan: Plan, file: PipelineFile, workspace: Workspace) -> None:
     if file.name in plan.files:
         plan.files[file.name].complain((), f"{file.path} has the same name. Rename one of them.")
@@ -47,7 +52,7 @@ def _link(plan: Plan, step: Step) -> None:
         table = stored_name(name)
         layer = table.partition(".")[0]
         if table not in plan.owners:
-            if not any(file.may_declare(table) for file in plan.files.values()):
+            if not is_declared(plan, table):
                 step.complain_of_input(name, f"No pipeline writes {name}. {_meant(plan, step, table)}")
         elif layer not in _MAY_READ[step.layer]:
             advice = "Read it through a silver table." if layer == "bronze" else f"Move {step.table} to gold."

@@ -95,6 +95,8 @@ def survey(run: Run, person: Entry) -> Findings:
                 and (any(counts.values()) or (forgets and datasets_of(run.plan, main)))
             ):
                 found.sources.add(owner.table)
+            elif not owner and main.startswith("bronze.") and any(counts.values()):
+                found.sources.add(main)  # It may be between a change of its pipeline file and `pilake rename`.
             elif owner and any(counts.values()):
                 found.sources.update(step.table for step in datasets_of(run.plan, main))
             elif owner and tables and (applied := Applied.of(tables[-1].state)).datasets:

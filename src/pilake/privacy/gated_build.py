@@ -86,7 +86,7 @@ class GatedBuild(ConfinedBuild):
 
     def write(self, inputs: Inputs) -> None:
         self._admit(inputs)
-        if self.writer.base and self.step.spec.write_mode.keeps_rows and not self.rebuild:
+        if self.writer.base and (self.step.spec.write_mode.keeps_rows or self.run.where) and not self.rebuild:
             self._repair = self._repair_stored()
         self.rebuild |= self._repair.rebuild
         replays = self.step.incremental and (self.rebuild or self._repair.replay)
@@ -109,7 +109,7 @@ class GatedBuild(ConfinedBuild):
         gates = self._open_gates(session, inputs)
         self.confine(target, inputs)
         unfiltered = {name: one for name, one in inputs.selections.items() if name not in gates}
-        if step.incremental and (self.rebuild or self._repair.replay or self.following.load_by_load):
+        if step.incremental and (self.rebuild or self._repair.replay or self.following.load_by_load or target.where):
             views = {
                 n: gates[n].shown if n in gates else session.selected(inputs.selections[n]) for n in step.incremental
             }
@@ -180,6 +180,12 @@ class GatedBuild(ConfinedBuild):
             changes = changes_since(session, step, self._terms, writer.state, self._new)
             if not changes:
                 return Repair(restates=changes.allows_more)
+            if self.run.where:
+                raise RefusedError(
+                    f"{step.table} was built before the latest revocation, erasure or change of rules, so it cannot be "
+                    "rebuilt in part.",
+                    f"Run `pilake run {step.table}` first.",
+                )
             ownership = with_declaration(step, self._proved)
             assert writer.base is not None
             repairer = Repairer(self.run, step, self._terms, writer, self.report, session)
@@ -260,7 +266,7 @@ class GatedBuild(ConfinedBuild):
         step, mode, report, stored = self.step, self.step.spec.write_mode, self.report, target.stored()
         if step.spec.subject and (schema := outcome.change.schema if outcome.change else stored and stored.schema):
             target.columns([step.spec.subject], schema.names, "subject")
-        kept = bool(mode.keeps_rows and stored and stored.rows)
+        kept = bool((mode.keeps_rows or target.where) and stored and stored.rows)
         self._proved = self._proved.merged_with(proved) if kept else proved
         recoded = kept and (self._old.recoded or self.writer.state.logic != step.code.digest())
         baseline, stale_keys = self._old.baseline, False

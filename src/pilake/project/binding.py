@@ -12,6 +12,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from pilake.lake.catalog import Lake
+from pilake.lake.dated_loads import DATE
 from pilake.lake.names import original_name
 from pilake.lake.session import Session
 from pilake.lake.snapshot import Snapshot
@@ -67,6 +68,8 @@ class _Binding:
         for table in step.outputs:
             schema = self._schemas.get(table)
             loaded = schema and (table.endswith("_rejects") or not all(name[0] == "_" for name in schema.names))
+            if schema and step.spec.mode == "replace":
+                schema = widened(schema, pa.schema([(DATE, pa.date32())]))
             self._known[table] = Columns(schema, complete=False, typed=True) if loaded else None
         if main := self._known[step.outputs[0]]:
             originals = {original_name(column) for column in main.schema}

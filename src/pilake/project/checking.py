@@ -58,9 +58,15 @@ def _warn_of_false_versions(plan: Plan, stored: dict[str, Snapshot]) -> None:
         logic = stored[step.table].state.logic if step.table in stored else ""
         return isinstance(step, DerivedStep) and bool(logic) and logic != step.code.digest()
 
+    def lasting(step: Step) -> bool:
+        """An incremental table counts as changed until it is rebuilt, and warns of that itself."""
+        return isinstance(step, DerivedStep) and bool(step.incremental)
+
     for step in plan.derived:
         if step.spec.write_mode.versioned and step.table in stored and not plan.errors(step.pipeline):
-            changed = [one.table for one in lineage(plan, step.table) if recoded(one)]
+            changed = [
+                one.table for one in lineage(plan, step.table) if recoded(one) and (one is step or not lasting(one))
+            ]
             if changed:
                 step.complain(
                     f"{step.table} is a history table, and the code of {' and '.join(changed)} has changed. Each key "

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import islice
+from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
@@ -28,6 +29,9 @@ from pilake.project.table_run import run_table
 from pilake.runner.context import Run
 from pilake.stacks.needs import stacks_of
 from pilake.workspace import Workspace
+
+if TYPE_CHECKING:
+    from pilake.project.dry_run import Preview
 
 RESUME_SECONDS = 3600
 MAX_TICKS = 20_000
@@ -74,7 +78,7 @@ def run_pipeline(
     steps = chosen_steps(plan, name, request.tables)
     requests = request.for_each(plan, [step.pipeline for step in steps] or [name])
     outcome = Outcome({step.table: Report(step.table) for step in steps})
-    run_id = run_id or (f"rebuild_{uuid.uuid4().hex[:8]}" if request.rebuild else None)
+    run_id = run_id or (f"rebuild_{uuid.uuid4().hex[:8]}" if request.rebuild or request.where else None)
     with nullcontext(run_id) if run_id else _resumable_id(workspace, name, request) as chosen_id:
         runs = {
             key: one.as_run(workspace, plan, key, chosen_id, spark or SparkRunner()) for key, one in requests.items()
@@ -84,6 +88,19 @@ def run_pipeline(
     for pipeline in runs:
         publish_or_warn(workspace, plan, pipeline)
     return outcome
+
+
+def preview_pipeline(
+    workspace: Workspace, name: str, request: Request, spark: SparkRunner | None = None
+) -> "list[Preview]":
+    """What `run_pipeline` would do to silver and gold, if no source had anything new."""
+    from pilake.project.dry_run import dry_run
+
+    plan = load_plan(workspace)
+    steps = chosen_steps(plan, name, request.tables)
+    requests = request.for_each(plan, [step.pipeline for step in steps] or [name])
+    run_id, spark = f"dry_run_{uuid.uuid4().hex[:8]}", spark or SparkRunner()
+    return dry_run({key: one.as_run(workspace, plan, key, run_id, spark) for key, one in requests.items()}, steps)
 
 
 def ticks_of(workspace: Workspace, name: str, first: Date, last: Date | None) -> list[datetime]:

@@ -7,6 +7,8 @@ from typing import Any
 from pilake.errors import ConfigError
 from pilake.lake import management
 from pilake.lake.catalog import Lake
+from pilake.lake.scratch import scratch_folder
+from pilake.pipeline.loading import is_declared, load_plan
 from pilake.workspace import Workspace
 
 
@@ -17,14 +19,22 @@ class TableFacts:
     size: int
     version: int
     changed: datetime
+    unowned: bool  # No pipeline file declares it.
 
 
 def list_tables(workspace: Workspace) -> list[TableFacts]:
     """Every table but Pilake's own working tables, and the rejects that are empty."""
-    lake = Lake(workspace)
+    lake, plan = Lake(workspace), load_plan(workspace)
     snapshots = filter(None, (lake.snapshot(name) for name in lake.names() if "__" not in name))
     return [
-        TableFacts(one.name, one.rows, one.size, one.version, management.versions(lake, one, 1)[0].time)
+        TableFacts(
+            one.name,
+            one.rows,
+            one.size,
+            one.version,
+            changed=management.versions(lake, one, 1)[0].time,
+            unowned=not is_declared(plan, one.state.parent or one.name),
+        )
         for one in snapshots
         if one.rows or not one.name.endswith("_rejects")
     ]
@@ -39,6 +49,20 @@ def restore_version(workspace: Workspace, table: str, version: int) -> tuple[int
     """Gives the table's new version and its number of rows."""
     restored = management.restore_table(Lake(workspace), table, version)
     return restored.version, restored.rows
+
+
+def matching_rows(workspace: Workspace, table: str, condition: str) -> tuple[int, int]:
+    """How many stored rows a rebuild in part would replace, and how many there are. It raises if it is refused."""
+    from pilake.lake.session import Session
+    from pilake.runner.partial_rebuild import require_partial_rebuild
+
+    lake, plan = Lake(workspace), load_plan(workspace)
+    stored = lake.stored(plan.step(table).outputs[0])
+    require_partial_rebuild(plan, plan.step(table), stored, condition)
+    assert stored is not None
+    with scratch_folder(workspace) as scratch, Session(lake, scratch) as session, session.explained("--where"):
+        rows = session.scan(stored, stored.files, stored.schema)
+        return session.count(f"({rows}) t WHERE ({condition}\n)"), stored.rows
 
 
 def dropped_with(workspace: Workspace, table: str) -> dict[str, int]:

@@ -18,6 +18,7 @@ from pilake.pipeline.steps import DerivedStep
 from pilake.runner.context import Run
 from pilake.runner.fingerprint import dependencies, fingerprint, has_fingerprint, note_unchanged
 from pilake.runner.inputs import Inputs, open_inputs, warn_of_new_code
+from pilake.runner.partial_rebuild import whole_inputs
 from pilake.runner.repeats import Repeats
 from pilake.runner.replay import replay
 from pilake.runner.withdrawals import Following, follow, without_pinned_rows
@@ -42,6 +43,8 @@ class Build:
         state = self._starting_state()
         self.report.skipped = self._repeats.reason_to_add_nothing(self.report)
         if inputs := open_inputs(self.writer.lake, self.run.plan, self.step, state, self.report):
+            if self.run.where:
+                inputs, state = whole_inputs(self.step, inputs), State()
             self.following = follow(self.run.plan, self.step, inputs, state, self.report)
             self.rebuild |= self.following.rebuild
             self.write(self.following.inputs)
@@ -67,6 +70,8 @@ class Build:
                     fresh=self.rebuild,
                     partial=bool(step.incremental),
                     allow_deletes=self.run.allow_deletes,
+                    where=self.run.where,
+                    recoded=state.logic not in ("", logic),
                 )
                 outcome = self._following_corrections(target, inputs)
             carriers = self.following.carriers_of(state, logic) if step.incremental else None
@@ -89,7 +94,8 @@ class Build:
     def prepare(self, target: Target, inputs: Inputs) -> Outcome:
         """Run the code on the session's views of the inputs, and write the data files of its result."""
         views = {name: target.session.selected(inputs.selections[name]) for name in self.step.incremental}
-        if self.following.load_by_load or (self.rebuild and views and self.step.spec.write_mode.keyed):
+        every_load = self.rebuild or self.run.where
+        if self.following.load_by_load or (every_load and views and self.step.spec.write_mode.keyed):
             others = {name: one for name, one in inputs.selections.items() if name not in views}
             compute = partial(self.compute, target.session, others)
             return prepare(target, replay(target, views, None, compute, load_by_load=self.following.load_by_load))
@@ -102,7 +108,12 @@ class Build:
             return retracted.completed(self.prepare(retracted, inputs))
         outcome = self.prepare(target, inputs)
         step, report = self.step, self.report
-        if step.spec.by and not step.incremental and target.stored() and report.read == report.rejected:
+        if (
+            step.spec.by
+            and not (step.incremental or target.where)
+            and target.stored()
+            and report.read == report.rejected
+        ):
             return without_pinned_rows(target, step.code, outcome)
         return outcome
 
@@ -123,11 +134,12 @@ class Build:
         written = bool(outcome.change or outcome.sides)
         self.report.changed |= written
         progressed = state.privacy != writer.state.privacy or (self.step.incremental and state != writer.state)
+        progressed = progressed or state.logic != writer.state.logic  # New code counts as changed until it is saved.
         change = outcome.change or Change(schema=writer.base.schema if writer.base else None)
         if writer.base and not (written or progressed):
             note_unchanged(writer.lake.store, writer.table, self._with_fingerprint(writer.state, change))
             return
-        operation = "rebuild" if self.rebuild else self.step.spec.write
+        operation = "rebuild" if self.rebuild else "rebuild in part" if self.run.where else self.step.spec.write
         change.note = {"operation": operation if outcome.change else "save state", "run": self.run.id}
         writer.commit(change, self._with_fingerprint(state, change), outcome.sides)
 

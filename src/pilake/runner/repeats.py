@@ -74,7 +74,7 @@ class Repeats:
         self._log = RunLog.of(table)
         if self._adds_up and table and table.state.run_id and not self._log.runs:
             self._log = RunLog.from_history(table)
-        shaping, context = _shaping(run.plan, step), run.context_of(step)
+        shaping, context = shaping_steps(run.plan, step), run.context_of(step)
         self._dated = any(one.dated for one in shaping)
         values = [digest_of_values(one, context) for one in shaping if one.dated or one.params]
         self._this = PastRun(
@@ -166,7 +166,7 @@ def _adds_up(plan: Plan, step: Step) -> bool:
     return mode == "append" or (mode == "overwrite" and bool(appended & set(step.outputs)))
 
 
-def _shaping(plan: Plan, step: Step) -> list[Step]:
+def shaping_steps(plan: Plan, step: Step) -> list[Step]:
     """The step, and those above it that show only one run's result. Their dates and parameters decide its rows."""
     found = [step]
     for one in found:

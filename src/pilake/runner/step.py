@@ -16,6 +16,7 @@ from pilake.lake.workers import leave_worker_summary
 from pilake.lake.writing import writing
 from pilake.pipeline.steps import DerivedStep, SourceStep, Step, stored_name
 from pilake.runner.context import Run
+from pilake.runner.partial_rebuild import rebuild_matching
 from pilake.runner.skipping import reason_to_skip
 
 CONFLICT_ATTEMPTS = 5
@@ -60,7 +61,9 @@ def _attempts(run: Run, step: Step, lake: Lake, report: Report) -> None:
     for attempt in range(1, CONFLICT_ATTEMPTS + 1):
         try:
             with scratch_folder(run.workspace) as scratch, writing(lake, step.outputs[0], scratch) as writer:
-                if isinstance(step, SourceStep) and step.parts:
+                if run.where:
+                    rebuild_matching(run, step, writer, report)
+                elif isinstance(step, SourceStep) and step.parts:
                     from pilake.runner.parts import load_parts
 
                     load_parts(run, step, writer, report)

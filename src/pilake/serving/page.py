@@ -6,6 +6,7 @@ from typing import Any
 
 from pilake.errors import PilakeError
 from pilake.lake.store import open_store
+from pilake.serving.declared import unowned
 from pilake.serving.lineage import Reads, all_pictures, picture_of
 from pilake.serving.overview import Overview, Summaries, own_disk
 from pilake.serving.templating import render
@@ -33,7 +34,10 @@ class LakePage:
         except (PilakeError, OSError) as error:
             return 503, _render("message.html", message=f"The lake cannot be read. {error}")
         picture = picture_of(table, _reads(lake))
-        return 200, _render("table.html", lake=lake, table=lake.tables[table], facts=facts, picture=picture)
+        shown = lake.tables[table]
+        return 200, _render(
+            "table.html", lake=lake, table=shown, facts=facts, picture=picture, unowned=unowned(self.workspace, [shown])
+        )
 
     def _whole(self, lake: Overview) -> str:
         tables = sorted(lake.tables.values(), key=lambda table: not table.error)  # what failed comes first
@@ -44,6 +48,7 @@ class LakePage:
             url=self._summaries.store.url,
             tables=tables,
             layers=layers,
+            unowned=unowned(self.workspace, tables),
             pictures=all_pictures(_reads(lake)),
             disk=own_disk(self.workspace, self._summaries.store),
         )

@@ -11,6 +11,7 @@ from pilake.lake.catalog import Lake
 from pilake.lake.layout import FORMAT, LAYER_FOLDERS, LOCKS, LOG, SERVING, SUMMARIES, WORK, commit_key, table_folder
 from pilake.lake.pruning import log_version, named_in
 from pilake.lake.recovery_marker import RECOVERING
+from pilake.lake.rename_marker import RENAMING
 from pilake.lake.store import PART_BYTES, Entry, Store
 from pilake.units import format_size
 from pilake.upkeep.archive import Archive, Saved
@@ -123,7 +124,7 @@ def fill_lake(store: Store, archive: Archive, files: dict[str, Saved]) -> bool:
     marker = store.get(RECOVERING)
     keeps_registry = json.loads(marker)["keeps_registry"] if marker else any(store.entries(REGISTRY))
     store.put(RECOVERING, json.dumps({"keeps_registry": keeps_registry}).encode())
-    store.delete([FORMAT])
+    store.delete([FORMAT, RENAMING])
     for folder in (*LAYER_FOLDERS.values(), SUMMARIES, WORK):
         if not (keeps_registry and folder == REGISTRY):
             store.delete_folder(folder)

@@ -6,12 +6,15 @@ from dataclasses import replace
 from pilake.errors import ConfigError
 from pilake.lake.staged import StagedResult
 from pilake.writes.checks import check_row_count, check_rows
+from pilake.writes.matching import prepare_matching
 from pilake.writes.result import define_result
 from pilake.writes.target import Outcome, Target
 
 
 def prepare(target: Target, sql: str) -> Outcome:
     """Check a result and write its data files. Nothing is committed."""
+    if target.where:
+        return prepare_matching(target, sql, prepare)
     mode, report, stored = target.spec.write_mode, target.report, target.stored()
     if stored and stored.state.history and not mode.versioned:
         raise ConfigError(

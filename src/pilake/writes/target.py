@@ -38,6 +38,8 @@ class Target:
     fresh: bool = False  # a rebuild: what is stored is ignored, then replaced
     partial: bool = False  # the result holds only new rows, so a key's absence means nothing
     allow_deletes: bool = False
+    where: str | None = None  # Only the rows that match this condition are built again.
+    recoded: bool = False  # The stored rows were written by other code.
     not_deleted: list[str] = field(default_factory=list)  # Queries for keys that were only kept out of the result.
     staged: Sequence[StagedFile] = ()  # Files in the lake that hold exactly the rows to write, if there are any.
 

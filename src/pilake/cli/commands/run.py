@@ -8,6 +8,7 @@ import typer
 
 from pilake.cli.dag_run import run_in_airflow
 from pilake.cli.output import print_summary, progress_bars, require_yes
+from pilake.cli.preview import print_previews
 from pilake.errors import ConfigError
 from pilake.workspace import Workspace
 
@@ -36,6 +37,9 @@ def run(
     last: Annotated[str | None, typer.Option("--to", help="The backfill's last date. Left out: now.")] = None,
     param: ParamOption = None,
     force: Annotated[bool, typer.Option("--force", help="Also build the tables that would be skipped.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show how silver and gold would change. It reads no source.")
+    ] = False,
     airflow: Annotated[bool, typer.Option("--airflow", help="Run it through embedded Airflow.")] = False,
     allow_deletes: Annotated[
         bool, typer.Option("--allow-deletes", help="Go on with deletions that a table has stopped to ask about.")
@@ -43,13 +47,17 @@ def run(
 ) -> None:
     """Run a pipeline, or some of its tables, here and now."""
     from pilake.project.request import Request, parse_date
-    from pilake.project.running import ticks_of
+    from pilake.project.running import preview_pipeline, ticks_of
 
     workspace = Workspace.find()
     request = Request(date=parse_date(date), params=_params(param), force=force, allow_deletes=allow_deletes)
     run_once = run_in_airflow if airflow else _run_here
     if (date and first) or (last and not first):
         raise ConfigError("Give either --date, or --from with an optional --to.")
+    if dry_run and (airflow or first):
+        raise ConfigError("--dry-run shows one run in this process.", "Leave out --airflow and --from.")
+    if dry_run:
+        raise typer.Exit(print_previews(preview_pipeline(workspace, name, request)))
     if not (start := parse_date(first)):
         raise typer.Exit(run_once(workspace, name, request))
     for tick in ticks_of(workspace, name, start, parse_date(last)):
@@ -63,6 +71,9 @@ def run(
 @app.command()
 def rebuild(
     table: str,
+    where: Annotated[
+        str | None, typer.Option(metavar="CONDITION", help="Build only the rows that match this SQL condition again.")
+    ] = None,
     date: DateOption = None,
     param: ParamOption = None,
     yes: Annotated[bool, typer.Option("--yes", help="Do it.")] = False,
@@ -71,10 +82,20 @@ def rebuild(
     from pilake.pipeline.loading import load_plan
     from pilake.project.request import Request, parse_date
     from pilake.project.running import stored_rows
+    from pilake.project.tables import matching_rows
 
     workspace = Workspace.find()
     step = load_plan(workspace).step(table)
     request = Request(date=parse_date(date), params=_params(param), tables=[step.table], rebuild=True)
+    if where is not None:
+        matching, total = matching_rows(workspace, step.table, where)
+        first = " It would first read its new loads, as a run does." if getattr(step, "incremental", ()) else ""
+        require_yes(
+            yes,
+            f"This would replace {matching:,} of the {total:,} row(s) of {step.table} with the matching rows that its "
+            f"inputs give now.{first}",
+        )
+        raise typer.Exit(_run_here(workspace, step.pipeline, replace(request, rebuild=False, where=where)))
     rows = stored_rows(workspace, step)
     now = "nothing"
     if rows is not None:

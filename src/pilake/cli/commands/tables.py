@@ -20,14 +20,18 @@ def tables() -> None:
     from pilake.project.tables import list_tables
 
     workspace = Workspace.find()
-    rows = [
-        (table.name, f"{table.rows:,}", format_size(table.size), table.version, f"{table.changed:%Y-%m-%d %H:%M}")
-        for table in list_tables(workspace)
-    ]
-    if rows:
-        print_table(("table", "rows", "size", "version", "changed (UTC)"), rows, right=("rows", "size", "version"))
-    else:
+    found = list_tables(workspace)
+    if not found:
         print(f"The lake at {workspace.lake_url} has no tables yet.")
+        return
+    headers = ["table", "rows", "size", "version", "changed (UTC)"]
+    rows = [[t.name, f"{t.rows:,}", format_size(t.size), t.version, f"{t.changed:%Y-%m-%d %H:%M}"] for t in found]
+    if unowned := any(table.unowned for table in found):
+        headers.append("")
+        rows = [[*row, "no pipeline" if table.unowned else ""] for row, table in zip(rows, found, strict=True)]
+    print_table(headers, rows, right=("rows", "size", "version"))
+    if unowned:
+        print("A table with no pipeline is never updated. See `pilake rename` and `pilake drop`.")
 
 
 @app.command()
@@ -62,6 +66,22 @@ def drop(table: str, yes: Yes = False) -> None:
     require_yes(yes, f"This would remove {listed}, with every earlier version. It cannot be undone.")
     drop_table(workspace, table)
     print(f"Removed {listed}.")
+
+
+@app.command()
+def rename(old: str, new: str, yes: Yes = False) -> None:
+    """Keep a table's rows, versions and progress under a new name. If it is cut short, repeat it."""
+    from pilake.project.renaming import rename_table
+
+    done = rename_table(Workspace.find(), old, new, dry_run=not yes)
+    listed = ", ".join(f"{source} to {target}" for source, target in done.moves.items())
+    if done.moves:
+        require_yes(yes, f"This would rename {listed}, with every version and the progress of those that read it.")
+    print(f"Renamed {listed}." if done.moves else f"{old} has been renamed to {new} already.")
+    if done.files:
+        print(f"Before the next run, change the name in {', '.join(done.files)}. Otherwise {old} starts again.")
+    if done.registered:
+        print("The privacy registry has the new name. Change it in your files of purposes and contracts too.")
 
 
 @app.command()

@@ -30,6 +30,8 @@ def write(target: Target, rows: str) -> Outcome:
         outcome.sides = (by_data if dimension.as_of else by_run).plan_versions(target, dimension)
         _count_deletes(target, dimension, guarded)
         opened = session.count(f"_versions WHERE _sk > {dimension.last_sk}")
+        if target.recoded:
+            _warn_of_false_versions(target, dimension)
         outcome.change = _swap(target, dimension)
     if opened:
         target.report.count("versions opened", opened)
@@ -53,6 +55,18 @@ def _count_deletes(target: Target, dimension: Dimension, guarded: bool) -> None:
             _OVERRIDE,
         )
     target.report.count("keys deleted", deleted)
+
+
+def _warn_of_false_versions(target: Target, dimension: Dimension) -> None:
+    session, stored = target.session, target.stored()
+    opened = f"(FROM _versions WHERE _sk > {dimension.last_sk})"
+    renewed = session.count(f"(FROM _old WHERE _is_current) o SEMI JOIN {opened} v USING ({listed(dimension.key)})")
+    if stored and renewed and renewed * 2 > (current := session.count(dimension.current)):
+        target.report.warn(
+            f"The code has changed, and {renewed:,} of {current:,} current keys get a new version. If only the code "
+            "made them differ, those versions are false. To take them back, put the earlier code back and run "
+            f"`pilake restore {target.table} --version {stored.version}`."
+        )
 
 
 def _swap(target: Target, dimension: Dimension) -> Change | None:
