@@ -116,7 +116,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         parts, sent = urlsplit(self.path), self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        asked = Asked(parts.path, dict(parse_qsl(parts.query)), dict(self.headers), json.loads(sent or "null"))
+        is_form = self.headers.get("Content-Type") == "application/x-www-form-urlencoded"
+        given = dict(parse_qsl(sent.decode())) if is_form else json.loads(sent or "null")
+        asked = Asked(parts.path, dict(parse_qsl(parts.query)), dict(self.headers), given)
         self.server.asked.append(asked)
         answer = self.server.answer(asked)
         answer = answer if isinstance(answer, Answer) else Answer(answer)

@@ -55,8 +55,14 @@ def _connection_types() -> list[dict[str, Any]]:
             "http",
             "HTTP",
             "forms.HttpForm",
-            labels={"host": "URL", "password": "Password or token"},
+            labels={"host": "URL", "login": "Login or client ID", "password": "Password, token or client secret"},
             examples={"host": "https://api.example.com"},
+            extras={
+                "token_url": _extra("OAuth token URL", "Where the client ID and secret are exchanged for a token."),
+                "scope": _extra("OAuth scope", "Scopes, with spaces between them."),
+                "refresh_token": _extra("OAuth refresh token", "Left empty, the client's own credentials are used."),
+                "client_auth": _extra("OAuth client authentication", "basic (the default), or body."),
+            },
         ),
         _form(
             "airbyte",

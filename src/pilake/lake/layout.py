@@ -6,6 +6,7 @@ LOCKS = "_locks"
 SUMMARIES = "_summaries"  # one small JSON file for each table
 WORK = "_work"  # what a running Spark job reads and writes
 SERVING = "_serving"  # which tables each read-only key reads
+TOKENS = "_tokens"  # rotated OAuth tokens, encrypted
 FORMAT = "_pilake.json"
 
 LOG = "_delta_log"  # inside a table's folder

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from pilake.pipeline.base import Duration, Spec
+from pilake.pipeline.base import Duration, Names, Spec
 from pilake.pipeline.sources.cursor import CursorSpec
 from pilake.pipeline.sources.file import ReadSettings
 
@@ -57,6 +57,10 @@ class HttpSource(ReadSettings, CursorSpec):
     body: dict[str, Any] | None = Field(default=None, description="Sent as JSON with POST.")
     paging: Annotated[Paging, BeforeValidator(_paging, json_schema_input_type=Paging | PagingType)] | None = Field(
         default=None, description="By default, a Link header is followed."
+    )
+    keyed: bool | None = Field(default=None, description="Whether `records` is an object of records under their ids.")
+    disregard: Names = Field(
+        default=[], description="Fields and headers that only seem to report a failure or a count."
     )
     since: str | None = Field(default=None, description="The parameter that asks for records from the saved cursor on.")
     since_format: str | None = Field(default=None, description="A strftime pattern, or unix. As the API by default.")

@@ -10,9 +10,11 @@ import pyarrow as pa
 from pilake.pipeline.sources.http import HttpSource
 from pilake.sources.base import Checkpoint, Event, Reject, Rows, SourceContext
 from pilake.sources.fitting import declared_types
-from pilake.sources.http.client import Client, Request, shown, with_params
+from pilake.sources.http.addresses import shown, with_params
+from pilake.sources.http.client import Client, Request
 from pilake.sources.http.increment import Increment
-from pilake.sources.http.pages import Page, Pager
+from pilake.sources.http.pages import Pager
+from pilake.sources.http.replies import Page
 from pilake.sources.records import Records
 
 # Small pages are gathered, because the first batch chooses the types.
@@ -29,9 +31,9 @@ def read(spec: HttpSource, context: SourceContext) -> Iterator[Event]:
     params: dict[str, Any] = dict(spec.params)
     if increment and spec.since and (since := increment.since()) is not None:
         params[spec.since] = since
-    with closing(Client(spec, connection, context.scratch)) as client:
+    with closing(Client(spec, connection, context.workspace, context.scratch)) as client:
         origin = shown(client.url)
-        pages = Pager(spec, client, context.report).pages(
+        pages = Pager(spec, client, context.report, context.stored_types()).pages(
             Request(with_params(client.url, params), spec.body, spec.method)
         )
         if increment:
@@ -80,6 +82,7 @@ def _file(
     if not page.reply.measured:
         context.report.warn(f"{origin} does not state its length, so a download that was cut may pass for a whole one.")
     for event in read_file(page.reply.file, spec, name=origin, report=context.report, stored=stored, memory=memory):
+        page.rows_in_file += event.data.num_rows if isinstance(event, Rows) else 1
         if isinstance(event, Rows):
             stored |= {column.name: column.type for column in event.data.schema if column.name not in stored}
         elif event.origin != origin:  # an archive's member: a later load replaces by `origin` alone

@@ -5,22 +5,24 @@ import json
 import logging
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
-from http import HTTPStatus
 from pathlib import Path
-from typing import Any
-from urllib.parse import quote, unquote_plus, urlencode, urljoin, urlsplit
+from typing import Any, TypeVar
+from urllib.parse import parse_qsl, urljoin, urlsplit
 
 import requests
-import urllib3
 
 from pilake.connections import Connection
 from pilake.errors import ConfigError, DataError, TransientError
-from pilake.http_client import TRANSIENT_STATUSES, Fault, HttpClient
+from pilake.http_client import Fault, HttpClient
 from pilake.pipeline.sources.http import HttpSource
+from pilake.redaction import is_secret_name, secrets_of, without_secrets
+from pilake.sources.http import oauth
+from pilake.sources.http.addresses import base_of, same_host, shown, with_params, without_params
+from pilake.sources.http.failures import message_in
+from pilake.sources.http.retries import RETRIED, Again, retry_after, status_of
+from pilake.workspace import Workspace
 
 log = logging.getLogger("pilake")
 
@@ -29,7 +31,10 @@ LONGEST_BACKOFF = 60.0
 LONGEST_WAIT = 900.0  # past this, a task should give up its worker and be retried
 MAX_REDIRECTS = 10
 MAX_REPLY_BYTES = 64 << 30
-_RETRIED = TRANSIENT_STATUSES - {501, 505}
+MAX_MESSAGE = 300  # characters of a server's own words
+MAX_RENEWALS = 2  # For one request. Another task may void a token between its grant and its use.
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -47,11 +52,7 @@ class Reply:
     next_link: str | None
     content_type: str
     measured: bool  # whether a cut in the body would have been noticed
-
-
-class _Again(Exception):
-    def __init__(self, cause: str, wait: float | None = None) -> None:
-        self.cause, self.wait = cause, wait
+    headers: Mapping[str, str]
 
 
 class _Hosts(HttpClient):
@@ -67,40 +68,70 @@ class _Hosts(HttpClient):
             return ConfigError("A header or a token holds a line break or another character that HTTP cannot carry.")
         if fault is Fault.ADDRESS:
             return ConfigError(f"{shown(url)} {fault.value}.", "Check `url` and `paging`.")
-        return _Again(fault.value)
+        return Again(fault.value)
 
 
 class Client:
-    def __init__(self, spec: HttpSource, connection: Connection | None, scratch: Path) -> None:
-        self._spec, self._file = spec, scratch / "reply"
-        base = _base(connection) if connection else ""
+    def __init__(self, spec: HttpSource, connection: Connection | None, workspace: Workspace, scratch: Path) -> None:
+        self._spec, self._workspace, self._file = spec, workspace, scratch / "reply"
+        base = base_of(connection) if connection else ""
         absolute = re.match(r"(?i)https?://", spec.url)
         if not (absolute or base):
             raise ConfigError(f"`url` is a path, and connection '{spec.connection}' has no host.", "Give it one.")
         self.url = spec.url if absolute else f"{base.rstrip('/')}/{spec.url.lstrip('/')}"
-        if base and not _same_host(base, self.url):
+        if base and not same_host(base, self.url):
             raise ConfigError(
                 f"Connection '{spec.connection}' is for {shown(base)}, and `url` is somewhere else.",
                 "Credentials go only to their own scheme, host and port. Correct one of the two.",
             )
-        self._headers = {**_credentials(spec, connection), **spec.headers}
-        self._token = {spec.token_param: connection.password} if connection and spec.token_param else {}
         # Cookies are credentials too, so other hosts get a session of their own.
         timeout = spec.request_timeout.total_seconds()
         self._home = _Hosts(timeout=timeout, verify=_verify(connection), netrc=False)
         self._away = _Hosts(timeout=timeout, netrc=False)
+        self._tokens = _Hosts(timeout=timeout, verify=_verify(connection), netrc=False, cookies=False)
+        self._connection, self._oauth = connection, None
+        if connection and connection.extra.get("token_url"):
+            self._oauth = oauth.OAuth(connection, workspace, self.url, self._tokens, self.quoting)
+        elif connection and (spec.token_header or spec.token_param) and not connection.password:
+            raise ConfigError(f"Connection '{connection.id}' has no password to send as the token.", "Give it one.")
+        self._headers: dict[str, str] = {}  # The last that were sent to the API's own host.
 
     def close(self) -> None:
         self._home.close()
         self._away.close()
+        self._tokens.close()
 
-    def fetch(self, request: Request, expected: tuple[int, ...] = ()) -> Reply:
-        """The whole reply, in a file. An error status that is not `expected` is raised."""
+    def quoting(self, message: str) -> str:
+        """A server's own words, as the end of a sentence about its reply."""
+        if not message:
+            return ""
+        if self._spec.personal:
+            return " (its message is not shown, because it may quote personal data)"
+        text = without_secrets(message, self._secrets())
+        text = " ".join("".join(letter if letter.isprintable() else " " for letter in text[: MAX_MESSAGE + 1]).split())
+        return f', and says "{text[:MAX_MESSAGE]}{"..." if len(text) > MAX_MESSAGE else ""}"'
+
+    def _secrets(self) -> set[str]:
+        """All that a server could echo. A pipeline file should hold no secret, but it may."""
+        given = [*self._spec.params.items(), *parse_qsl(urlsplit(self.url).query), *(self._spec.body or {}).items()]
+        named = [value for name, value in given if is_secret_name(name) and isinstance(value, str)]
+        sent = [value for name, value in self._headers.items() if not name.lower().startswith(("accept", "content"))]
+        sent += [value.rpartition(" ")[2] for value in sent]
+        sent += self._oauth.secrets if self._oauth else ()
+        return {
+            *secrets_of(self._workspace),
+            *named,
+            *sent,
+            *(cookie.value or "" for cookie in self._home.session.cookies),
+        }
+
+    def fetch(self, request: Request, read: Callable[[Reply], T], expected: tuple[int, ...] = ()) -> T:
+        """What `read` makes of the whole reply. It may raise `Again`. An error status not `expected` is raised."""
         for attempt in range(1, self._spec.attempts + 1):
             try:
-                return self._follow(request, expected)
-            except _Again as again:
-                cause = again.cause
+                return read(self._follow(request, expected))
+            except Again as again:
+                cause, hint = again.cause, again.hint
                 wait = min(FIRST_WAIT * 2 ** (attempt - 1), LONGEST_BACKOFF) if again.wait is None else again.wait
             if wait > LONGEST_WAIT:
                 raise TransientError(
@@ -109,11 +140,11 @@ class Client:
             if attempt < self._spec.attempts:
                 log.info("%s %s; trying again in %.0f s", shown(request.url), cause, wait)
                 time.sleep(wait)
-        raise TransientError(f"{shown(request.url)} {cause} (try {attempt} of {attempt}).", "Run again later.")
+        raise TransientError(f"{shown(request.url)} {cause} (try {attempt} of {attempt}).", f"Run again later. {hint}")
 
     def _follow(self, request: Request, expected: tuple[int, ...]) -> Reply:
         for _ in range(MAX_REDIRECTS + 1):
-            with self._home.explained(request.url), self._send(request) as response:
+            with self._home.explained(request.url), self._authorised(request) as response:
                 if not response.is_redirect:
                     return self._reply(request, response, expected)
                 request = replace(request, url=urljoin(request.url, self._home.session.get_redirect_target(response)))
@@ -121,28 +152,43 @@ class Client:
                     request = Request(request.url)
         raise DataError(f"{shown(self.url)} redirects more than {MAX_REDIRECTS} times.", "Check `url` and the login.")
 
+    def _authorised(self, request: Request) -> requests.Response:
+        """A token can be revoked, or expire sooner than was said, so a 401 is answered with a new one."""
+        response = self._send(request)
+        for _ in range(MAX_RENEWALS):
+            if not (self._oauth and response.status_code == 401 and same_host(self.url, request.url)):
+                break
+            response.close()
+            self._oauth.renew()
+            response = self._send(request)
+        return response
+
     def _send(self, request: Request) -> requests.Response:
-        home = _same_host(self.url, request.url)
+        home = same_host(self.url, request.url)
         headers = {"Accept": "application/json, */*;q=0.8"}
         body = None
         if request.body is not None and home:
             headers["Content-Type"] = "application/json"
             body = json.dumps(request.body, default=lambda moment: moment.isoformat()).encode()
-        url = with_params(request.url, self._token) if home else without_params(request.url, set(self._token))
-        headers |= self._headers if home else {}
-        hosts = self._home if home else self._away
-        return hosts.request(request.method, url, headers=headers, data=body, stream=True)
+        param = self._spec.token_param
+        if not home:
+            url = without_params(request.url, {param} if param else set())
+            return self._away.request(request.method, url, headers=headers, stream=True)
+        token = self._oauth.token() if self._oauth else self._connection.password if self._connection else ""
+        self._headers = {**_credentials(self._spec, self._connection, token), **self._spec.headers}
+        url = with_params(request.url, {param: token} if param else {})
+        return self._home.request(request.method, url, headers=headers | self._headers, data=body, stream=True)
 
     def _reply(self, request: Request, response: requests.Response, expected: tuple[int, ...]) -> Reply:
-        status, wait = response.status_code, _retry_after(response)
+        status, wait = response.status_code, retry_after(response)
         if not 200 <= status < 300 and status not in expected:
-            cause = f"answered {status} {next((known.phrase for known in HTTPStatus if known == status), '')}".strip()
-            if status in _RETRIED or (status == 403 and wait is not None):
-                raise _Again(cause, wait)
+            cause = status_of(response) + self.quoting(message_in(_start_of(response)))
+            if status in RETRIED or (status == 403 and wait is not None):
+                raise Again(cause, wait)
             hint = (
                 "Check the connection's credentials." if status in (401, 403) else "Check `url`, `params` and `paging`."
             )
-            if status in (401, 403) and not _same_host(self.url, request.url):
+            if status in (401, 403) and not same_host(self.url, request.url):
                 hint = "The API led to this other host, which is never sent the credentials."
             raise ConfigError(f"{shown(request.url)} {cause}.", hint)
         with self._file.open("wb") as file:
@@ -150,68 +196,24 @@ class Client:
         links = (link for link in response.links.values() if "next" in link.get("rel", "").lower().split())
         measured = "Content-Length" in response.headers or "chunked" in response.headers.get("Transfer-Encoding", "")
         content_type = response.headers.get("Content-Type", "").lower()
-        return Reply(request.url, status, self._file, next(links, {}).get("url"), content_type, measured)
+        link = next(links, {}).get("url")
+        return Reply(request.url, status, self._file, link, content_type, measured, response.headers)
 
 
-def shown(url: str) -> str:
-    """An address without the parts that may hold a secret."""
-    return re.sub(r"(?<=//)[^/]*@", "", re.split(r"[?#]", url)[0])
-
-
-def without_params(url: str, names: set[str]) -> str:
-    address, _, query = url.partition("#")[0].partition("?")
-    kept = "&".join(pair for pair in query.split("&") if pair and unquote_plus(pair.partition("=")[0]) not in names)
-    return f"{address}?{kept}" if kept else address
-
-
-def with_params(url: str, params: dict[str, Any]) -> str:
-    """The other parameters stay byte for byte, since a signed address depends on them."""
-    if not params:
-        return url
-    url = without_params(url, set(params))
-    return f"{url}{'&' if '?' in url else '?'}{urlencode(params, doseq=True, quote_via=quote)}"
-
-
-def _base(connection: Connection) -> str:
-    """Airflow keeps the scheme in the host or in `schema`. In a URI, `schema` is the path."""
-    if not connection.host:
-        return ""
-    named = connection.schema if connection.schema in ("http", "https") else ""
-    scheme = named or ("https" if connection.type == "https" else "http")
-    host = urlsplit(connection.host if "://" in connection.host else f"{scheme}://{connection.host}")
-    port = f":{connection.port}" if connection.port else ""
-    return f"{host.scheme}://{host.netloc}{port}{host.path.rstrip('/')}/{'' if named else connection.schema}"
-
-
-def _same_host(home: str, url: str) -> bool:
-    """Scheme, host and port are equal, or differ only by a move up to HTTPS."""
-
-    def origin(address: str) -> tuple[str, str, int]:
-        parts = urllib3.util.parse_url(address)  # the parser that decides where the request goes
-        scheme = (parts.scheme or "").lower()
-        return scheme, (parts.host or "").lower(), parts.port or (443 if scheme == "https" else 80)
-
-    try:
-        (scheme, host, port), other = origin(home), origin(url)
-    except ValueError:
-        return False
-    return other == (scheme, host, port) or (scheme == "http" and other == ("https", host, 443 if port == 80 else port))
-
-
-def _credentials(spec: HttpSource, connection: Connection | None) -> dict[str, str]:
+def _credentials(spec: HttpSource, connection: Connection | None, token: str) -> dict[str, str]:
+    """`token` is the OAuth access token, or else the connection's password."""
     if connection is None:
         return {}
     settings = {"verify", "verify_ssl", "timeout", "proxies", "stream", "cert", "max_redirects", "check_response"}
+    is_oauth = bool(connection.extra.get("token_url"))
+    settings |= {name for name in oauth.EXTRAS if is_oauth or not connection.extra.get(name)}
     headers = {name: str(value) for name, value in connection.extra.items() if name not in settings}
-    if (spec.token_header or spec.token_param) and not connection.password:
-        raise ConfigError(f"Connection '{connection.id}' has no password to send as the token.", "Give it one.")
     if spec.token_header:
-        headers[spec.token_header] = connection.password
-    elif connection.login and not spec.token_param:
-        pair = f"{connection.login}:{connection.password}"
-        headers["Authorization"] = "Basic " + base64.b64encode(pair.encode()).decode()
-    elif connection.password and not spec.token_param:
-        headers["Authorization"] = f"Bearer {connection.password}"
+        headers[spec.token_header] = token
+    elif connection.login and not (spec.token_param or is_oauth):
+        headers["Authorization"] = "Basic " + base64.b64encode(f"{connection.login}:{token}".encode()).decode()
+    elif token and not spec.token_param:
+        headers["Authorization"] = f"Bearer {token}"
     return headers
 
 
@@ -224,15 +226,11 @@ def _verify(connection: Connection | None) -> bool | str:
     return {"true": True, "false": False}.get(value.lower(), value)
 
 
-def _retry_after(response: requests.Response) -> float | None:
-    value = response.headers.get("Retry-After", "").strip()
-    if re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", value):
-        return float(value)
+def _start_of(response: requests.Response) -> Any:
+    """The JSON of a reply with an error status, if it is short. The status is reported whatever becomes of its body."""
     try:
-        # Counted from the server's own clock, since the two may differ.
-        now = parsedate_to_datetime(response.headers["Date"]) if "Date" in response.headers else datetime.now(UTC)
-        return max(0.0, (parsedate_to_datetime(value) - now).total_seconds())
-    except (ValueError, TypeError):
+        return json.loads(next(response.iter_content(1 << 16), b""))
+    except (ValueError, RecursionError, requests.RequestException):
         return None
 
 
