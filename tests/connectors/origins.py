@@ -87,7 +87,9 @@ class Postgres(Sql):
         return f"postgresql://tester:{self.server.password}@127.0.0.1:{port}/postgres?{options}"
 
 
-class Mariadb(Sql):
+class Mysql(Sql):
+    """MySQL or MariaDB."""
+
     time_type = "datetime(6)"
 
     def __init__(self, project, server):

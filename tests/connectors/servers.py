@@ -1,4 +1,4 @@
-"""A real MariaDB, a local HTTP API, and a relay that cuts connections."""
+"""A real MySQL and MariaDB, a local HTTP API, and a relay that cuts connections."""
 
 import json
 import os
@@ -14,7 +14,26 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
 from tests.support.servers import Server, server_folder
-from tests.support.tools import free_port, listening, missing, running
+from tests.support.tools import conda_bin, free_port, listening, missing, running
+
+
+@contextmanager
+def mysql_server():
+    """It makes its own certificates, with ca.pem in its data folder, and offers TLS."""
+    daemon, port, password = conda_bin("mysql-server=9") / "mysqld", free_port(), secrets.token_hex(12)
+    with server_folder() as folder:
+        options = ["--no-defaults", f"--datadir={folder}/data", "--innodb-redo-log-capacity=8M", "--skip-log-bin"]
+        options += ["--innodb-flush-log-at-trx-commit=0", "--innodb-flush-method=nosync", "--innodb-doublewrite=OFF"]
+        options += ["--performance-schema=OFF", *(["--user=root"] if os.getuid() == 0 else [])]
+        subprocess.run([daemon, *options, "--initialize-insecure"], check=True, capture_output=True)
+        (folder / "init.sql").write_text(
+            f"CREATE USER tester@'127.0.0.1' IDENTIFIED BY '{password}';\nGRANT ALL ON *.* TO tester@'127.0.0.1';\n"
+        )
+        command = [daemon, *options, "--bind-address=127.0.0.1", f"--port={port}", f"--socket={folder}/socket"]
+        command += [f"--init-file={folder}/init.sql", "--skip-name-resolve", "--default-time-zone=-03:00"]
+        log = folder / "log"
+        with running([*command, "--mysqlx=OFF"], log, lambda: "ready for connections" in log.read_text()) as process:
+            yield Server(port, "tester", password, f"mysql://tester:{password}@127.0.0.1:{port}", folder, process)
 
 
 @contextmanager

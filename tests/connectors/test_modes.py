@@ -11,7 +11,7 @@ from tests.connectors.conftest import on
 from tests.connectors.servers import Relay, serving
 
 INCREMENTAL = {"mode": "incremental", "cursor": "updated_at"}
-NETWORKED = ("postgres", "mariadb", "mongodb", "http")
+NETWORKED = ("postgres", "mysql", "mongodb", "http")
 
 
 @pytest.fixture

@@ -30,7 +30,6 @@ def test_bson_values_arrive_exactly(origin):
             "raw": b"\x00\xff",
             "code": bson.Binary.from_uuid(code),
             "pattern": bson.Regex("^a", "i"),
-            "far": bson.DatetimeMS(2**60),
             "nothing": None,
             "sale": nested,
         }
@@ -40,7 +39,6 @@ def test_bson_values_arrive_exactly(origin):
     [row] = origin.project.sql("SELECT COLUMNS('^[a-z]') FROM bronze.orders")
     sale = json.loads(row.pop("sale"), parse_float=Decimal)
     assert json.loads(row.pop("pattern")) == {"$regularExpression": {"pattern": "^a", "options": "i"}}
-    assert json.loads(row.pop("far")) == {"$date": {"$numberLong": str(2**60)}}
     assert row == {
         "id": str(key),
         "big": 2**53 + 1,
@@ -54,6 +52,17 @@ def test_bson_values_arrive_exactly(origin):
     assert sale["items"] == [{"price": str(price), "n": 2**53 + 1, "x": "NaN"}]
     query = "SELECT sale->>'by', (sale->>'at')::timestamptz, sale->>'$.items[0].price' FROM bronze.orders"
     assert origin.project.rows(query) == [(str(key), when, str(price))]
+
+
+@pytest.mark.parametrize("milliseconds", [2**60, -(2**50)])
+def test_a_date_outside_the_years_1_to_9999_is_rescued(origin, milliseconds):
+    far = bson.DatetimeMS(milliseconds)
+    origin.collection.insert_many([{"_id": 1, "until": at(0)}, {"_id": 2, "until": far, "only": far}])
+    origin.declare()
+    assert origin.load().rescued == 1
+    first, (until, rescued) = origin.project.rows("SELECT until, _rescued FROM bronze.orders ORDER BY id")
+    assert (first, until) == ((at(0), None), None)
+    assert json.loads(rescued) == {name: {"$date": {"$numberLong": str(milliseconds)}} for name in ("until", "only")}
 
 
 def test_a_field_holding_text_and_numbers_keeps_every_value(origin):

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import struct
 import sys
 import threading
 import traceback
@@ -16,7 +17,7 @@ from pilake.sources.sql import open_database
 from tests.connectors.conftest import on
 from tests.support.tools import free_port, wait_for
 
-SQL = ("postgres", "mariadb", "sqlite")
+SQL = ("postgres", "mysql", "sqlite")
 NOON = datetime(2024, 5, 1, 15, 0, 0, 123456, tzinfo=UTC)
 UUID = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"
 
@@ -109,7 +110,7 @@ def test_a_numeric_that_is_stored_as_text_is_written_alike_in_every_load(origin)
     assert origin.project.rows("SELECT n FROM bronze.orders ORDER BY id") == [(str(10**50),), ("1.5",), ("2.5",)]
 
 
-@on("mariadb")
+@on("mysql", "mariadb")
 def test_mysql_values_arrive_exactly(origin):
     round_trip(
         origin,
@@ -126,8 +127,10 @@ def test_mysql_values_arrive_exactly(origin):
             ("date", "'2024-02-29'", date(2024, 2, 29)),
             ("time", "'-838:59:59'", "-838:59:59"),
             ("blob", "x'00ff'", b"\x00\xff"),
-            ("uuid", f"'{UUID}'", UUID),
-            ("json", """'{"n": 12345678901234567890.10}'""", '{"n": 12345678901234567890.10}'),
+            ("json", """'{"n": 9007199254740993}'""", '{"n": 9007199254740993}'),
+            ("float", "1234567.875", 1234567.875),
+            ("float", "19.9", 19.9),
+            ("float(9,2)", "12345.67", 12345.67),
             ("varchar(9) CHARACTER SET latin1", "'São'", "São"),
             ("text", "'😀'", "😀"),
             ("set('a','b')", "'a,b'", "a,b"),
@@ -135,16 +138,26 @@ def test_mysql_values_arrive_exactly(origin):
     )
 
 
-@on("mariadb")
+@on("mysql", "mariadb")
 def test_a_mysql_zero_date_is_rescued_and_is_no_cursor(origin):
     origin.create()
     origin.insert((1, "a", 0))
     origin.declare(mode="incremental", cursor="updated_at")
     origin.load()
-    origin.execute("INSERT INTO orders VALUES (2, 'b', '0000-00-00')")
+    origin.execute("SET sql_mode = ''", "INSERT INTO orders VALUES (2, 'b', '0000-00-00')")
     assert origin.load().written == 1
     assert origin.load().written == 0
     assert "0000-00-00" in origin.project.rows("SELECT _rescued FROM bronze.orders WHERE id = 2")[0][0]
+
+
+@on("mysql")
+def test_a_mysql_vector_is_binary(origin):
+    round_trip(origin, [("vector(2)", "STRING_TO_VECTOR('[1.5, -2]')", struct.pack("<2f", 1.5, -2))])
+
+
+@on("mariadb")
+def test_a_mariadb_uuid_is_text(origin):
+    round_trip(origin, [("uuid", f"'{UUID}'", UUID)])
 
 
 @on("sqlite")
@@ -188,7 +201,7 @@ def test_big_integers_and_long_decimals_reach_silver_exactly(origin):
     assert (key, str(amount)) == (2**53 + 1, "12345678901234567890.12")
 
 
-@on(*SQL)
+@on(*SQL, "mariadb")
 def test_names_and_cursor_values_stay_text(origin):
     table, column = 'Or"d`ers; 100% :x', "Có'digo %s :start"
     mark = '"' if origin.time_type == "timestamptz" else "`"
@@ -222,7 +235,7 @@ def test_two_columns_of_one_name_are_both_kept(origin):
     assert origin.project.rows("SELECT COLUMNS('^id') FROM bronze.orders") == [(1, 2)]
 
 
-@on("postgres", "mariadb")
+@on("postgres", "mysql")
 def test_a_column_whose_type_changes_loses_no_value(origin):
     origin.execute("CREATE TABLE orders (id int, code int)", "INSERT INTO orders VALUES (1, 5)")
     origin.declare(mode="incremental", cursor="id")
@@ -234,7 +247,7 @@ def test_a_column_whose_type_changes_loses_no_value(origin):
     assert rows == [(5, None), (6, None), (None, '{"code":"007"}')]
 
 
-@on(*SQL)
+@on(*SQL, "mariadb")
 def test_mistakes_are_named_and_not_retried(origin):
     origin.create()
     origin.insert((1, "a", 0))
@@ -269,7 +282,7 @@ def test_a_session_ended_by_the_server_can_be_retried(origin):
         )
 
 
-@on("postgres", "mariadb")
+@on("postgres", "mysql", "mariadb")
 def test_a_refused_login_and_a_server_that_is_down_are_told_apart_without_the_password(origin):
     origin.declare()
     wrong = origin.address(origin.port).replace(origin.server.password, "s3cret%40x")
@@ -319,19 +332,21 @@ def test_stream_binds_parameters(origin):
         assert list(batches) == [[(2, "it's")]]
 
 
-@on("postgres", "mariadb")
+@on("postgres", "mysql", "mariadb")
 @pytest.mark.timeout(90, func_only=True)
 @pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 def test_a_load_that_is_stopped_does_not_wait_for_the_rest_of_its_rows(origin):
-    endless = {
+    origin.create()
+    origin.insert(*[(1, "", 0)] * 1000)
+    endless = {  # The hint keeps MySQL from building the whole join before it sends a row.
         "timestamptz": "SELECT generate_series(1, 10000000000) AS id",
-        "datetime(6)": "SELECT seq AS id FROM seq_1_to_10000000000",
+        "datetime(6)": "SELECT /*+ NO_BNL() */ 1 FROM orders a, orders b, orders c, orders d",
     }
     with open_database(origin.project.workspace.connection("shop")) as database:
         assert next(database.stream(endless[origin.time_type]))[0] == (1,)
     running = {
         "timestamptz": "SELECT 1 FROM pg_stat_activity WHERE application_name = 'pilake'",
-        "datetime(6)": "SELECT 1 FROM information_schema.processlist WHERE info LIKE 'SELECT seq%'",
+        "datetime(6)": "SELECT 1 FROM information_schema.processlist WHERE info LIKE '%orders d'",
     }
 
     def ended():

@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from pilake.lake.types import TIMESTAMP
-from pilake.sources.jsontext import PLAIN, as_text, plain, to_json
+from pilake.sources.jsontext import PLAIN, FarDate, as_text, plain, to_json
 
 # Room for rates as well as money, while the product of two such columns still has 20 digits before the point.
 DEFAULT_SCALE = 9
@@ -56,7 +56,7 @@ def choose(values: list[Any], kinds: set[type]) -> pa.DataType:
         return next((kind for kind in _number_types(values, kinds) if not fit(values, kinds, kind)[1]), pa.string())
     if kinds == {date}:
         return pa.date32()
-    if kinds <= {datetime, date}:
+    if kinds <= {datetime, date, FarDate}:
         return TIMESTAMP
     return pa.bool_() if kinds == {bool} else pa.binary() if kinds == {bytes} else pa.string()
 

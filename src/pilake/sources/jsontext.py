@@ -19,6 +19,10 @@ ENVELOPES = {"data", "dados", "items", "itens", "results", "result", "resultados
 ENVELOPES |= {"value", "values", "features", "content", "docs", "hits", "response", "lista", "list"}
 
 
+class FarDate(dict[str, Any]):
+    """A BSON date outside the years 1 to 9999, as Extended JSON. It belongs in a column of times, and fits none."""
+
+
 def parse_json(text: bytes | str) -> Any:
     """Fractions become Decimal. Raises ValueError, whose text holds none of the data, if this is not JSON."""
     try:
@@ -71,7 +75,8 @@ def plain(value: Any) -> Any:
     if type(value).__module__.startswith("bson"):
         from bson import json_util
 
-        return json.loads(json_util.dumps(value))
+        extended = json.loads(json_util.dumps(value))
+        return FarDate(extended) if type(value).__name__ == "DatetimeMS" else extended
     return str(value)
 
 

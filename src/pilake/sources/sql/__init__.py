@@ -12,11 +12,12 @@ from pilake.errors import ConfigError
 from pilake.pipeline.names import plain_name
 from pilake.pipeline.sources.sql import SqlSource
 from pilake.sources.base import Checkpoint, Event, SourceContext
+from pilake.sources.catalog import Catalog
 from pilake.sources.cursor import Cursor
 from pilake.sources.records import Records
 from pilake.sources.sql.database import Column, Database, Scan
 
-__all__ = ["Database", "open_database", "read"]
+__all__ = ["Database", "catalog_of", "open_database", "read"]
 
 
 @contextmanager
@@ -35,10 +36,25 @@ def open_database(connection: Connection, root: Path | None = None) -> Iterator[
         yield database
 
 
+def catalog_of(database: Database) -> Catalog:
+    if database.product == "PostgreSQL":
+        from pilake.sources.sql.postgres_catalog import PostgresCatalog
+
+        return PostgresCatalog(database)
+    from pilake.sources.sql.alchemy_catalog import AlchemyCatalog
+
+    return AlchemyCatalog(database)
+
+
 def read(spec: SqlSource, context: SourceContext) -> Iterator[Event]:
     origin = f"{spec.connection}/{spec.table or 'query'}"
     with open_database(context.workspace.connection(spec.connection), context.workspace.root) as database:
         scan = replace(database.scan_of(table=spec.table, query=spec.query), stored=context.stored_types())
+        if database.hides_rows(scan):
+            context.report.warn(
+                f"Row-level security applies to the login of connection '{spec.connection}', so it may see only some "
+                "rows. To load them all, give the login BYPASSRLS or a policy that shows it every row."
+            )
         records = Records(scan.stored, scan.hints())
         if spec.mode == "incremental":
             yield from _increment(database, scan, records, origin, spec, context)

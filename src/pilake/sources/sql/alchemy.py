@@ -1,8 +1,9 @@
 """Databases that are read through SQLAlchemy, one Python row at a time."""
 
 import re
+import warnings
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from itertools import chain
@@ -11,7 +12,7 @@ from typing import Any
 
 import pyarrow as pa
 import sqlalchemy as sa
-from sqlalchemy.exc import ArgumentError, SQLAlchemyError
+from sqlalchemy.exc import ArgumentError, SAWarning, SQLAlchemyError
 
 from pilake.connections import Connection
 from pilake.errors import ConfigError, PilakeError, TransientError
@@ -19,6 +20,7 @@ from pilake.sources.sql.database import BATCH_BYTES, Batch, Column, Database, Sc
 
 _FETCH = 32  # rows at a time, since each may hold a large object
 _BYTES_PER_VALUE = 16
+Types = list[tuple[str, pa.DataType | None]]
 
 
 class AlchemyDatabase(Database):
@@ -43,11 +45,14 @@ class AlchemyDatabase(Database):
     def _kind_of_failure(self, error: BaseException, connecting: bool) -> type[PilakeError]: ...
 
     @abstractmethod
-    def _types(self, source: str, cursor: Any) -> list[tuple[str, pa.DataType | None]]:
+    def _types(self, source: str, cursor: Any) -> Types:
         """For each column of a driver's cursor, the name of its type and the Arrow type, if that is known."""
 
     def _value(self, column: Column) -> str:
         return column.sql
+
+    def _converted(self, column: Column, values: Sequence[Any]) -> Sequence[Any]:
+        return values
 
     def _preferred(self, scan: Scan) -> dict[str, pa.DataType]:
         return {}
@@ -90,9 +95,16 @@ class AlchemyDatabase(Database):
         names, preferred, empty = [column.name for column in scan.columns], self._preferred(scan), True
         for rows in self.stream(sql, params):
             columns, empty = list(zip(*rows, strict=True)), False
-            yield Batch(dict(zip(names, columns, strict=False)), columns[-1], preferred)
+            pairs = zip(scan.columns, columns, strict=False)
+            yield Batch({one.name: self._converted(one, given) for one, given in pairs}, columns[-1], preferred)
         if empty:
             yield Batch(dict.fromkeys(names, ()), (), preferred)
+
+    @contextmanager
+    def inspector(self) -> Iterator[sa.Inspector]:
+        with self._errors(), warnings.catch_warnings():
+            warnings.simplefilter("ignore", SAWarning)  # It warns of each type and index that it has no class for.
+            yield sa.inspect(self._session)
 
     def _exactly(self, name: str) -> str:
         return Database.quote(self, name)
@@ -127,6 +139,23 @@ class AlchemyDatabase(Database):
             lost = isinstance(cause, OSError) or getattr(error, "connection_invalidated", False)
             kind = TransientError if lost else self._kind_of_failure(cause, connecting)
             raise self.failure(kind, _words(cause)) from None
+
+
+def url_of(driver: str, connection: Connection, **parts: Any) -> sa.URL:
+    address = {
+        "host": connection.host.strip("[]") or None,
+        "port": connection.port,
+        "database": connection.schema or None,
+    }
+    options = {name: str(value) for name, value in connection.extra.items() if not isinstance(value, dict)}
+    given: dict[str, Any] = {**address, "query": options, **parts}
+    return sa.URL.create(driver, connection.login or None, connection.password or None, **given)
+
+
+def code_of(error: BaseException) -> int:
+    first = error.args[0] if error.args else 0
+    first = first[0] if isinstance(first, tuple) else getattr(first, "code", first)
+    return first if isinstance(first, int) else 0
 
 
 def _words(error: BaseException) -> str:

@@ -97,6 +97,10 @@ class Database(ABC):
         placed = self.position(column)[1]
         return f"{column.sql} IS NULL" + ("" if placed == f"{column.sql} IS NOT NULL" else f" OR NOT ({placed})")
 
+    def hides_rows(self, scan: Scan) -> bool:
+        """Whether the server is known to give this login only some of the rows."""
+        return False
+
     @abstractmethod
     def stream(self, sql: str, params: Mapping[str, Any] | None = None) -> Iterator[list[tuple[Any, ...]]]:
         """Rows in batches of a few megabytes. Parameters are written :name."""

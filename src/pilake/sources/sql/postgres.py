@@ -18,6 +18,7 @@ from pilake.connections import Connection
 from pilake.errors import ConfigError, DataError, PilakeError, TransientError
 from pilake.sources.fitting import DEFAULT_SCALE, scale_of
 from pilake.sources.sql.database import BATCH_BYTES, Batch, Column, Database, Scan, bound, distinct, select
+from pilake.sources.sql.postgres_encoding import codec_of, decoded, in_ascii, names_of, wrong_encoding
 
 _TEXT = {"text", "varchar", "bpchar", "name"}
 _INTEGERS = {"int2", "int4", "int8"}
@@ -45,12 +46,15 @@ class Postgres(Database):
         self._statement: adbc.AdbcStatement | None = None
         # The driver waits in C, where no timeout or Ctrl-C could reach it, so it waits in another thread.
         self._thread = ThreadPoolExecutor(1)
+        self._codec = codec_of(connection)
         with self._errors(connecting=True):
-            self._database = adbc_driver_postgresql.connect(_uri(connection))
+            self._database = adbc_driver_postgresql.connect(_uri(connection, "SQL_ASCII" if self._codec else "UTF8"))
             self._session = adbc.AdbcConnection(self._database)
-            with adbc.AdbcStatement(self._session) as begin:
-                begin.set_sql_query("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
-                begin.execute_update()
+            self._execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        if self._codec and list(self.stream("SELECT current_setting('server_encoding')")) != [[("SQL_ASCII",)]]:
+            self._codec = None  # This database knows its own encoding, and converts from it.
+            with self._errors():
+                self._execute("SET client_encoding = 'UTF8'")
 
     def close(self) -> None:
         with suppress(adbc.Error, RuntimeError):
@@ -73,17 +77,28 @@ class Postgres(Database):
 
     def scan_of(self, *, table: str | None, query: str | None) -> Scan:
         source = self.subquery(query) if query else f"{self.table(table or '')} q"
-        with self._errors(), adbc.AdbcStatement(self._session) as described:
-            described.set_sql_query(bound(f"SELECT * FROM {source}", None, str))
-            handle = self._thread.submit(described.execute_schema).result()
-            schema = pa.Schema._import_from_c(handle.address)
-        if not schema.names:
+        with self._errors():
+            schema = self._describe(source)
+        if not len(schema):
             raise ConfigError("The table or query has no columns.")
         columns = [
             Column(name, f"c{number}", _type_name(field), _declared(field))
-            for number, (name, field) in enumerate(zip(distinct(schema.names), schema, strict=True))
+            for number, (name, field) in enumerate(zip(distinct(names_of(schema, self._codec)), schema, strict=True))
         ]
         return Scan(f"{source}({', '.join(column.sql for column in columns)})", columns)
+
+    def hides_rows(self, scan: Scan) -> bool:
+        """With row_security off, the server refuses a query that a policy would filter, through views and joins too."""
+        with self._errors():
+            self._execute("SAVEPOINT probe")
+            try:
+                self._execute("SET LOCAL row_security = off")
+                self._describe(scan.source)
+            except adbc.Error as error:
+                return error.sqlstate == "42501"
+            finally:
+                self._execute("ROLLBACK TO probe")
+        return False
 
     def position(self, column: Column) -> tuple[str, str]:
         if column.type_name in _TIMES:
@@ -117,18 +132,33 @@ class Postgres(Database):
                 aside={name: array.to_pylist() for name, array in set_aside if array.null_count < len(array)},
             )
 
+    def _encoded(self, sql: str) -> str:
+        return in_ascii(sql, self._codec) if self._codec else sql
+
+    def _execute(self, sql: str) -> None:
+        with adbc.AdbcStatement(self._session) as statement:
+            statement.set_sql_query(sql)
+            statement.execute_update()
+
+    def _describe(self, source: str) -> pa.Schema:
+        with adbc.AdbcStatement(self._session) as described:
+            described.set_sql_query(self._encoded(bound(f"SELECT * FROM {source}", None, str)))
+            handle = self._thread.submit(described.execute_schema).result()
+            return pa.Schema._import_from_c(handle.address)
+
     def _read(self, sql: str, params: Mapping[str, Any] | None) -> Iterator[pa.RecordBatch]:
         with self._errors():
             self._statement = running = adbc.AdbcStatement(self._session)
             running.set_options(**{"adbc.postgresql.batch_size_hint_bytes": str(BATCH_BYTES)})
             # COPY takes no parameters, and without COPY the driver holds the whole result in memory.
-            running.set_sql_query(bound(sql, params, lambda name: _literal((params or {})[name])))
+            running.set_sql_query(self._encoded(bound(sql, params, lambda name: _literal((params or {})[name]))))
             handle, _ = self._thread.submit(running.execute_query).result()
             reader = AdbcRecordBatchReader._import_from_c(handle.address)
         empty = True
         while True:
             with self._errors():
                 batch = self._thread.submit(next, reader, None).result()
+                batch = decoded(batch, self._codec) if self._codec and batch is not None else batch
             if batch is None:
                 break
             empty = False
@@ -144,8 +174,12 @@ class Postgres(Database):
     def _errors(self, *, connecting: bool = False) -> Iterator[None]:
         try:
             yield
+        except UnicodeError:
+            raise wrong_encoding(self.connection) from None
         except (adbc.Error, OSError, pa.ArrowException) as error:
             state = getattr(error, "sqlstate", None) or ""
+            if state == "22021" or (connecting and "invalid byte sequence" in str(error)):
+                raise wrong_encoding(self.connection) from None
             text = re.sub(r"^([A-Z_]+: |\[libpq\] |Failed to \w+ query: |.*?\]: |ERROR: +)+", "", str(error))
             kind: type[PilakeError] = DataError
             if (connecting and _REFUSED.search(text)) or state.startswith(("42", "28", "3D", "3F", "0A", "25")):
@@ -155,7 +189,7 @@ class Postgres(Database):
             raise self.failure(kind, text) from None
 
 
-def _uri(connection: Connection) -> str:
+def _uri(connection: Connection, encoding: str) -> str:
     given = {name: value for name, value in connection.extra.items() if name in _OPTIONS}
     parts = {
         "host": connection.host.strip("[]"),
@@ -163,7 +197,7 @@ def _uri(connection: Connection) -> str:
         "user": connection.login,
         "password": connection.password,
         "dbname": connection.schema,
-        "client_encoding": "UTF8",
+        "client_encoding": encoding,
     }
     options = {**_DEFAULTS, **{name: value for name, value in parts.items() if value}, **given}
     return "postgresql://?" + urlencode(options, quote_via=quote)
@@ -180,7 +214,7 @@ def _literal(value: Any) -> str:
 
 
 def _type_name(field: pa.Field) -> str:
-    return (field.metadata or {}).get(b"POSTGRESQL:type", b"").decode()
+    return (field.metadata or {}).get(b"POSTGRESQL:type", b"").decode(errors="replace")
 
 
 def _declared(field: pa.Field) -> pa.DataType | None:
