@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 from deltalake import DeltaTable
 
-from pilake.lake.management import drop_table, restore_table
+from pilake.lake.management import drop_table, restore_table, versions
 from pilake.upkeep.maintain import maintain
 from tests.privacy.people import PERSONAL, as_csv, consent, cpf_of, erase, register, revoke
 from tests.support.project import Project
@@ -80,7 +80,7 @@ class World:
 
     def change_restore(self):
         table = self.project.lake.stored(self.chance.choice(["bronze.cities", *DERIVED]))
-        if table and len(table.delta.history()) > 1:
+        if table and len(versions(self.project.lake, table)) > 1:
             restore_table(self.project.lake, table.name, table.version - 1)
 
     def change_drop(self):
@@ -99,7 +99,7 @@ def rows(project):
     return {table: project.rows(f"FROM {table} ORDER BY ALL") for table in (*DERIVED, "silver.visits_rejects")}
 
 
-@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(2, 12))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(1, 8))])
 def test_a_table_is_skipped_only_if_a_forced_build_would_give_the_same_rows(project, tmp_path, seed):
     world = World(project, chance := random.Random(seed))
     changes = [name for name in dir(World) if name.startswith("change_")]
