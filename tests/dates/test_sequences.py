@@ -80,7 +80,7 @@ class Runs(RuleBasedStateMachine):
         super().__init__()
         self.folder = tempfile.TemporaryDirectory()
         self.project = Project(self.folder.name)
-        self.factor, self.ids = 1, []
+        self.factor, self.ids, self.built = 1, [], set()
         self.source, self.loaded, self.first, self.one_day = {}, {}, {}, {}
         self.project.pipeline("p", pipeline(1))
         for day in DAYS:
@@ -92,6 +92,7 @@ class Runs(RuleBasedStateMachine):
     def finish(self, run_id, day):
         reports = self.project.run("p", id=run_id, date=day)
         self.loaded[day] = self.source[day]
+        self.built.add(day)
         self.first.setdefault(day, self.source[day])
         self.one_day[day] = {shop: total * self.factor for shop, total in self.source[day].items()}
         if (run_id, day) not in self.ids:
@@ -101,7 +102,7 @@ class Runs(RuleBasedStateMachine):
     @rule(day=days, rows=sales)
     def correct(self, day, rows):
         self.source[day] = rows
-        self.project.write(f"data/{day}.csv", "shop,total\n" + "".join(f"{s},{t}\n" for s, t in rows.items()))
+        self.project.write(f"data/{day}.csv", "shop,total\n" + "".join(f"{s},{t}\n" for s, t in sorted(rows.items())))
 
     @rule(day=days)
     def run(self, day):
@@ -116,7 +117,8 @@ class Runs(RuleBasedStateMachine):
     @rule(data=st.data())
     def repeat(self, data):
         run_id, day = data.draw(st.sampled_from(self.ids))
-        self.finish(run_id, day)
+        if self.loaded[day] != self.source[day] or day not in self.built:  # The source or the code has changed.
+            self.finish(run_id, day)
         assert [table for table, report in self.finish(run_id, day).items() if report.changed] == []
 
     @rule(day=days, moment=st.integers(0, 19))
@@ -131,6 +133,7 @@ class Runs(RuleBasedStateMachine):
     @rule()
     def change_the_code(self):
         self.factor += 1
+        self.built.clear()
         self.project.pipeline("p", pipeline(self.factor))
         self.project.run("silver.by_day+", rebuild=True)
 

@@ -13,9 +13,9 @@ import pyarrow as pa
 
 from pilake.errors import ConfigError, DataError, PilakeError, TransientError
 from pilake.lake.catalog import Lake
-from pilake.lake.dated_loads import DATE
-from pilake.lake.quoting import escaped, identifier, listed, literal, qualified, sql_type
+from pilake.lake.quoting import escaped, identifier, literal, qualified, sql_type
 from pilake.lake.selection import Selection
+from pilake.lake.selection_sql import selected
 from pilake.lake.snapshot import DataFile, Snapshot
 from pilake.lake.store import BucketStore
 
@@ -140,20 +140,7 @@ class Session:
 
     def selected(self, selection: Selection) -> str:
         """SQL for what a table's name shows."""
-        sql = self.scan(selection.snapshot, selection.files, selection.snapshot.schema)
-        if selection.whole_files:
-            return sql
-        sql = f"SELECT * FROM ({sql}) t WHERE _load_id >= {selection.first_load}"
-        if selection.replaced:
-            pairs = ", ".join(f"({literal(origin)}, {load})" for origin, load in selection.replaced.items())
-            superseded = f"FROM (VALUES {pairs}) r(origin, id) WHERE r.origin = t._source AND t._load_id < r.id"
-            sql += f" AND NOT EXISTS ({superseded})"
-        if selection.superseded:
-            loads = ", ".join(f"({low}, {high + 1})" for low, high in selection.superseded)
-            sql += f" AND _load_id NOT IN (SELECT unnest(range(low, high)) FROM (VALUES {loads}) r(low, high))"
-        sql = f"{sql} {newest_of_each_key(selection)}"
-        again = f" OR {DATE} IN ({', '.join(map(literal, selection.dates))})" if selection.dates else ""
-        return f"SELECT * FROM ({sql}) WHERE _load_id > {selection.after}{again}" if selection.after else sql
+        return selected(selection, self.scan(selection.snapshot, selection.files, selection.snapshot.schema))
 
     @contextmanager
     def explained(self, what: str, *, show_values: bool = False) -> Iterator[None]:
@@ -167,19 +154,6 @@ class Session:
             if kind or isinstance(error, duckdb.Error):
                 raise _explain(what, kind[1] if kind else "", str(error), show_values) from None
             raise
-
-
-def newest_of_each_key(selection: Selection, *within: str) -> str:
-    """The clause that keeps one row of each key, if there is a key. `within` are more expressions to partition by."""
-    if not selection.key:
-        return ""
-    cursor = [selection.newest_by] if selection.newest_by in selection.snapshot.schema.names else []
-    order = ", ".join(f"{identifier(str(name))} DESC NULLS LAST" for name in ("_load_id", *cursor, "_row"))
-    if DATE in selection.snapshot.schema.names:  # A load from before or after `mode: replace` has its own day.
-        order = f"coalesce({DATE}, _loaded_at::DATE) DESC, {order}"
-    keyless = " OR ".join(f"{identifier(name)} IS NULL" for name in selection.key)
-    partition = ", ".join([listed(selection.key), *within])
-    return f"QUALIFY row_number() OVER (PARTITION BY {partition} ORDER BY {order}) = 1 OR {keyless}"
 
 
 def _explain(what: str, kind: str, text: str, show_values: bool) -> PilakeError:

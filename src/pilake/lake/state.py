@@ -39,14 +39,17 @@ class State:
     dated_loads: list[dict[str, Any]] = field(default_factory=list)  # With `mode: replace`, the loads that count.
     superseded: list[list[int]] = field(default_factory=list)  # The ranges of loads that those have replaced.
     key: list[str] = field(default_factory=list)
-    newest_by: str | None = None
+    newest_by: str | None = None  # The cursor, which orders the rows of one key within a load.
+    decided_by: str | None = None  # The pipeline's `newest_by`, which orders them whatever their load.
+    places: dict[str, list[int]] = field(default_factory=dict)  # The load and row at which a corrected file began.
     reset: bool = False  # The next load starts from nothing, and replaces what `bronze.NAME` shows.
     void: list[list[int]] = field(default_factory=list)  # The ranges of loads that were undone or started over.
     headers: dict[str, list[list[str]]] = field(default_factory=dict)  # For each table, as `headers_of` gives them.
 
     seen: dict[str, dict[str, Any]] = field(default_factory=dict)  # For each bronze input, its id and watermark.
     logic: str = ""  # A digest of the SQL or job that built the rows.
-    carriers: dict[str, list[str]] | None = None  # The columns that provably hold an input's `_date` or `_source`.
+    carriers: dict[str, list[str]] | None = None  # The columns that provably hold some of an input's columns.
+    referenced: str = ""  # A digest of the tables that its `references` checks last read.
     built_from: str = ""  # A digest of all that the last build depended on.
     warnings: list[str] = field(default_factory=list)  # Those of that build, which still hold while it is skipped.
     last_sk: int = 0  # The highest surrogate key ever given.

@@ -1,10 +1,11 @@
 """Field types and base classes that the parts of a pipeline file share."""
 
 import re
+from contextlib import suppress
 from datetime import timedelta
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
 
 from pilake.units import DURATION, parse_seconds
 
@@ -33,6 +34,15 @@ def _name(value: str) -> str:
     return value
 
 
+def _share(value: Any) -> Any:
+    text = str(value).strip()
+    with suppress(ValueError):
+        share = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+        if 0 <= share <= 1:
+            return share
+    raise ValueError("write a share from 0% to 100%, such as 20%")
+
+
 def as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
@@ -42,6 +52,7 @@ Duration = Annotated[
     timedelta, BeforeValidator(parse_duration), WithJsonSchema({"type": "string", "pattern": f"^{DURATION}$"})
 ]
 Names = Annotated[list[str], BeforeValidator(as_list, json_schema_input_type=str | list[str])]
+Share = Annotated[float, BeforeValidator(_share, json_schema_input_type=float | str)]
 Mode = Literal["overwrite", "append", "incremental", "replace"]
 When = Literal["changed", "always"]
 
@@ -77,8 +88,25 @@ class BronzeSpec(TableSpec):
     source: str
     mode: Mode = "overwrite"
     key: Names = Field(default=[], description="Readers see the newest row of each key.")
+    newest_by: str | None = Field(default=None, description="The column that says which row of a key is newest.")
+    deletes: Literal["detect"] | None = Field(default=None, description="Compare the keys with the source's each run.")
+    max_deletes: Share = Field(default=0.5, ge=0, le=1, description="The share of keys that one load may delete.")
     personal: Personal | None = None
     keep: Duration | None = Field(default=None, description="Upkeep removes loads older than this.")
+
+    @model_validator(mode="after")
+    def _keyed_settings(self) -> Self:
+        if self.newest_by and not self.key:
+            raise ValueError("`newest_by` chooses among the rows of one key, so it needs `key`")
+        if self.deletes and not self.lists_keys():
+            raise ValueError("`deletes: detect` works for databases and MongoDB. Here, use mode: overwrite")
+        if self.deletes and (self.newest_by or not (self.key and self.mode == "incremental")):
+            raise ValueError("`deletes: detect` needs mode: incremental and `key`, and goes without `newest_by`")
+        return self
+
+    def lists_keys(self) -> bool:
+        """Whether its source can list the keys that it holds, for `deletes: detect`."""
+        return False
 
     def suffixes(self) -> tuple[str, ...]:
         """What is added to the source's name to name each of its tables. The first is the main table."""
@@ -88,7 +116,7 @@ class BronzeSpec(TableSpec):
         """For a source that fills several independent tables in one pass: each one's suffix and own settings."""
         return {}
 
-    def newest_by(self) -> str | None:
+    def order_within_load(self) -> str | None:
         """The column that orders the rows of one key within a load."""
         return None
 

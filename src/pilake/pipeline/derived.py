@@ -1,25 +1,15 @@
 """The keys of a silver or gold table."""
 
-from contextlib import suppress
-from typing import Annotated, Any, Literal, Self
+from typing import Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from pilake.pipeline.base import Names, Spec, TableSpec, When
+from pilake.pipeline.base import Names, Share, Spec, TableSpec, When
 from pilake.pipeline.checks import Check
 from pilake.pipeline.write_modes import WRITE_MODES, WriteMode, WriteName
 
 _CODE_KEYS = ("sql", "sql_file", "spark_job")
 _HISTORY_KEYS = ("track", "ignore", "deletes", "as_of", "deleted_when", "max_deletes", "restate")
-
-
-def _share(value: Any) -> Any:
-    text = str(value).strip()
-    with suppress(ValueError):
-        share = float(text[:-1]) / 100 if text.endswith("%") else float(text)
-        if 0 <= share <= 1:
-            return share
-    raise ValueError("write a share from 0% to 100%, such as 20%")
 
 
 class SparkSettings(Spec):
@@ -50,7 +40,7 @@ class DerivedSpec(TableSpec):
     deletes: Literal["close", "keep", "purge"] = "close"
     as_of: str | None = Field(default=None, description="The date or timestamp column that dates versions.")
     deleted_when: str | None = Field(default=None, description="DuckDB SQL that is true for a row that marks a delete.")
-    max_deletes: Annotated[float, BeforeValidator(_share, json_schema_input_type=float | str)] = Field(
+    max_deletes: Share = Field(
         default=0.5, ge=0, le=1, description="The share of current keys that one load may delete, such as 20%."
     )
     restate: bool = Field(default=False, description="Let a load correct tracked values at an `as_of` already seen.")

@@ -219,11 +219,14 @@ class GatedBuild(ConfinedBuild):
         ownership: Ownership,
     ) -> str:
         compute = partial(self.compute, target.session, {n: one for n, one in unfiltered.items() if n not in views})
-        # With `write: replace`, some people's rows alone would take the place of everybody's.
-        if self.rebuild or self.step.spec.by or not (chooser := self._repair.replay):
-            return replay(target, views, None, compute, load_by_load=self.following.load_by_load)
+        # In these cases, some people's rows alone would take the place of everybody's.
+        everybody = self.step.spec.by or (self.following.retraction and self.step.spec.key) or self.following.whole
+        if self.rebuild or everybody or not (chooser := self._repair.replay):
+            return replay(
+                target, views, None, compute, selections=inputs.selections, load_by_load=self.following.load_by_load
+            )
         keep = partial(keep_replayed, target, ownership, self._terms.registry.key, chooser)
-        return replay(target, views, inputs.watermarks, compute, keep)
+        return replay(target, views, inputs.watermarks, compute, keep, selections=inputs.selections)
 
     def _judged(self, target: Target, sql: str, ownership: Ownership, gates: dict[str, Gated]) -> str:
         """SQL for the rows of a result that may be written under their key."""

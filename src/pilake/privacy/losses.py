@@ -5,7 +5,8 @@ from typing import Any
 from pilake.lake.catalog import Lake
 from pilake.lake.quoting import listed
 from pilake.lake.selection import Selection, selection_of
-from pilake.lake.session import Session, newest_of_each_key
+from pilake.lake.selection_sql import newest_of_each_key
+from pilake.lake.session import Session
 from pilake.lake.snapshot import Snapshot
 from pilake.pipeline.names import stored_column
 from pilake.pipeline.plan import Plan

@@ -45,7 +45,7 @@ class Build:
         if inputs := open_inputs(self.writer.lake, self.run.plan, self.step, state, self.report):
             if self.run.where:
                 inputs, state = whole_inputs(self.step, inputs), State()
-            self.following = follow(self.run.plan, self.step, inputs, state, self.report)
+            self.following = follow(self.run.plan, self.step, inputs, state, self.writer, self.report)
             self.rebuild |= self.following.rebuild
             self.write(self.following.inputs)
 
@@ -68,14 +68,14 @@ class Build:
                     spec=step.spec,
                     report=self.report,
                     fresh=self.rebuild,
-                    partial=bool(step.incremental),
+                    partial=bool(step.incremental) and not self.following.whole,
                     allow_deletes=self.run.allow_deletes,
                     where=self.run.where,
                     recoded=state.logic not in ("", logic),
                 )
                 outcome = self._following_corrections(target, inputs)
             carriers = self.following.carriers_of(state, logic) if step.incremental else None
-            state = replace(state, runs=self._repeats.noted(), carriers=carriers)
+            state = replace(state, runs=self._repeats.noted(), carriers=carriers, referenced=inputs.referenced)
             logic = state.logic if step.incremental and state.logic else logic
             state = replace(state, run_id=self.run.id, seen=inputs.seen, logic=logic, **outcome.state)
         self.commit(outcome, replace(state, privacy={}))
@@ -84,7 +84,7 @@ class Build:
         """Have the build read every load of its incremental inputs, and not only the new ones."""
         whole = inputs.from_the_start()
         unread = replace(whole, watermarks=dict.fromkeys(whole.watermarks, 0))
-        load_by_load = follow(self.run.plan, self.step, unread, State(), self.report).load_by_load
+        load_by_load = follow(self.run.plan, self.step, unread, State(), self.writer, self.report).load_by_load
         self.following = replace(self.following, load_by_load=load_by_load)
         return whole
 
@@ -98,7 +98,10 @@ class Build:
         if self.following.load_by_load or (every_load and views and self.step.spec.write_mode.keyed):
             others = {name: one for name, one in inputs.selections.items() if name not in views}
             compute = partial(self.compute, target.session, others)
-            return prepare(target, replay(target, views, None, compute, load_by_load=self.following.load_by_load))
+            sql = replay(
+                target, views, None, compute, selections=inputs.selections, load_by_load=self.following.load_by_load
+            )
+            return prepare(target, sql)
         with self.compute(target.session, inputs.selections) as sql:
             return prepare(target, sql)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from pilake.errors import PilakeError
 from pilake.lake.catalog import Lake
+from pilake.lake.contents import contents, digest
 from pilake.lake.report import Report
 from pilake.lake.selection import Selection, select, selection_of
 from pilake.lake.snapshot import Snapshot
@@ -19,10 +20,14 @@ class Inputs:
     seen: dict[str, dict[str, Any]]  # The progress to save with the result.
     has_work: bool  # Whether an incremental input has a load to read.
     watermarks: dict[str, int]  # For each incremental input, the last load that earlier runs have read.
+    referenced: str = ""  # A digest of the tables that its `references` checks read, if they reject rows.
 
     def from_the_start(self) -> "Inputs":
         """The same versions, including the loads that earlier runs have read."""
-        whole = {name: selection_of(name, one.snapshot, one.main) for name, one in self.selections.items()}
+        whole = {
+            name: replace(selection_of(name, one.snapshot, one.main), deleted_at=one.deleted_at)
+            for name, one in self.selections.items()
+        }
         return replace(self, selections=whole, has_work=True)
 
 
@@ -54,7 +59,25 @@ def open_inputs(lake: Lake, plan: Plan, step: DerivedStep, state: State, report:
             after = watermarks[name] = _last_seen(step, main, state.seen.get(snapshot.name), report)
             has_work = has_work or main.state.load_id > after
         selections[name] = selection_of(name, snapshot, main, after)
-    return Inputs(selections, seen, has_work, watermarks)
+        if _handles_tombstones(step, selections[name]):
+            selections[name] = replace(selections[name], deleted_at=None)
+    referenced = _referenced(step, selections)
+    if referenced != state.referenced and (rejects := lake.stored(f"{step.table}_rejects")):
+        has_work = has_work or bool(rejects.rows)  # Some of them may pass now.
+    return Inputs(selections, seen, has_work, watermarks, referenced)
+
+
+def _handles_tombstones(step: DerivedStep, selection: Selection) -> bool:
+    """A history table whose `deleted_when` goes by the source's own mark of a deletion is shown the marked rows."""
+    if not (step.spec.deleted_when and selection.deleted_at):
+        return False
+    return selection.deleted_at in "\n".join([step.code.whole_text(), step.spec.deleted_when]).lower()
+
+
+def _referenced(step: DerivedStep, selections: dict[str, Selection]) -> str:
+    tables = {check.referenced_table for check in step.spec.checks if check.on_fail == "reject"}
+    found = [contents(one) for name, one in selections.items() if name in tables and name not in step.incremental]
+    return digest(found) if found and step.incremental else ""
 
 
 def warn_of_new_code(step: DerivedStep, state: State, report: Report) -> None:

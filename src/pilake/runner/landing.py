@@ -9,6 +9,7 @@ from pilake.lake.dated_loads import DATE
 from pilake.lake.headers import headers_of
 from pilake.lake.layout import table_folder
 from pilake.lake.names import ORIGINAL, column_names
+from pilake.lake.selection import DELETED_AT, tombstone_column
 from pilake.lake.snapshot import DataFile
 from pilake.lake.types import TIMESTAMP, conform, widened
 from pilake.lake.writing import TableWriter
@@ -18,6 +19,7 @@ LINEAGE = pa.schema(
     [("_load_id", pa.int64()), ("_loaded_at", TIMESTAMP), ("_source", pa.string()), ("_row", pa.int64())]
 )
 ADDED = pa.schema([*LINEAGE, ("_rescued", pa.string())])
+WITH_TOMBSTONES = pa.schema([*ADDED, (DELETED_AT, TIMESTAMP)])
 REJECTED = pa.schema([("_line", pa.int64()), ("_reason", pa.string()), ("_raw", pa.binary())])
 
 
@@ -29,8 +31,11 @@ class Landing:
         stored = None if fresh else writer.snapshot(table)
         self.table = table
         self.rows = 0  # since the last commit
+        self.tombstones = 0  # Those among them that say that a key is deleted.
         self.schema = pa.schema(
-            [column for column in stored.schema if column.name not in (*added.names, DATE)] if stored else []
+            [column for column in stored.schema if column.name not in (*added.names, DATE, DELETED_AT)]
+            if stored
+            else []
         )
         self.headers = headers_of(stored, writer.state) if stored else []
         self._writer = writer
@@ -58,8 +63,16 @@ class Landing:
             self.schema = widened(self.schema, pa.schema(incoming))
         data = conform(rows.data.rename_columns(self._names[originals]), self.schema, self.table) if originals else None
         count = rows.data.num_rows
+        if data is not None and (marker := tombstone_column(self.schema)):
+            self.tombstones += count - data[marker].null_count
         rescued = pa.nulls(count, pa.string()) if rows.rescued is None else rows.rescued.cast(pa.string())
         self._write(data, count, rows.origin, {"_rescued": rescued})
+
+    def add_tombstones(self, keys: pa.RecordBatch, moment: datetime) -> None:
+        count = keys.num_rows
+        more = {"_rescued": pa.nulls(count, pa.string()), DELETED_AT: pa.repeat(pa.scalar(moment, TIMESTAMP), count)}
+        self._write(conform(keys, self.schema, self.table), count, None, more)
+        self.tombstones += count
 
     def add_rejects(self, rejects: list[Reject]) -> None:
         columns = [[r.line for r in rejects], [r.reason for r in rejects], [r.raw for r in rejects]]
@@ -68,7 +81,7 @@ class Landing:
 
     @property
     def has_new_columns(self) -> bool:
-        return self._committed is None or not self._widened().equals(self._committed)
+        return self._committed is None or not self.stored_schema().equals(self._committed)
 
     def flush(self) -> list[DataFile]:
         """Store the rows that wait in memory. Gives the load's files, which count only once they are committed."""
@@ -78,18 +91,19 @@ class Landing:
     def discard(self) -> None:
         """Remove the rows that have come since the last commit."""
         self._writer.lake.store.delete([f"{table_folder(self.table)}/{file.path}" for file in self.flush()])
-        self.rows, self._stored = 0, []
+        self.rows, self.tombstones, self._stored = 0, 0, []
+
+    def stored_schema(self) -> pa.Schema:
+        """The table's schema once those rows are committed."""
+        return widened(self._committed, pa.schema([*self.schema, *self._added]))
 
     def change(self) -> Change:
         """What to commit. Later rows belong to the next load."""
-        schema = self._widened()
+        schema = self.stored_schema()
         change = Change(schema=schema, add=self.flush(), overwrite=self._fresh, blind=True)
-        self._stored = []
+        self._stored, self.tombstones = [], 0
         self.rows, self._committed, self._fresh, self._loaded_at = 0, schema, False, datetime.now(UTC)
         return change
-
-    def _widened(self) -> pa.Schema:
-        return widened(self._committed, pa.schema([*self.schema, *self._added]))
 
     def _write(
         self, data: pa.Table | None, count: int, origin: str | pa.Array | None, more: dict[str, pa.Array]

@@ -23,10 +23,23 @@ from pilake.pipeline.names import plain_name
 from pilake.pipeline.problems import suggestion
 from pilake.pipeline.steps import SourceStep
 from pilake.runner.context import Run
-from pilake.runner.landing import LINEAGE, REJECTED, Landing
+from pilake.runner.deletions import PresentKeys, guard_deletions
+from pilake.runner.landing import ADDED, LINEAGE, REJECTED, WITH_TOMBSTONES, Landing
+from pilake.runner.places import places_of
 from pilake.runner.repeats import Repeats
 from pilake.runner.same_load import load_to_compare, repeats_load
-from pilake.sources.base import Blob, Checkpoint, Event, Reject, Replaces, Restart, Rows, SourceContext, Unchanged
+from pilake.sources.base import (
+    Blob,
+    Checkpoint,
+    Event,
+    Present,
+    Reject,
+    Replaces,
+    Restart,
+    Rows,
+    SourceContext,
+    Unchanged,
+)
 
 COMMIT_SECONDS = 120
 REJECT_BYTES = 4 << 20
@@ -88,13 +101,16 @@ class Load:
         self._run, self._spec, self._writer, self._report = run, spec, writer, report
         self._restart = run.rebuild or writer.state.reset
         self.cursor: dict[str, Any] = {} if self._restart else writer.state.source
+        added = WITH_TOMBSTONES if spec.deletes else ADDED
         self._tables = {
-            suffix: Landing(writer, step.table + suffix, fresh=run.rebuild, day=day) for suffix in spec.suffixes()
+            suffix: Landing(writer, step.table + suffix, fresh=run.rebuild, added=added, day=day)
+            for suffix in spec.suffixes()
         }
         self._main = self._tables[spec.suffixes()[0]]
         self._rejects = Landing(
             writer, f"{step.table}_rejects", fresh=run.rebuild, added=pa.schema([*REJECTED, *LINEAGE]), day=day
         )
+        self._present = PresentKeys(writer, self._main, report)
         self._waiting: list[Reject] = []
         self._waiting_bytes = 0
         self._replaces: set[str] = set()
@@ -130,6 +146,8 @@ class Load:
                 self._add_reject(event)
             case Replaces():
                 self._replaces.add(event.origin)
+            case Present():
+                self._present.add(event.keys, [self._column(name, required=False) for name in event.keys.schema.names])
             case Blob():
                 with event.open() as content:
                     self._writer.lake.store.put(f"{table_folder(self._main.table)}/{BLOBS}/{event.name}", content)
@@ -143,6 +161,7 @@ class Load:
     def commit(self, *, last: bool, together: dict[str, dict[str, Any]] | None = None) -> None:
         """`together` is how the tables that are committed with this one stood before."""
         self._flush_rejects()
+        self._apply_deletions(last)
         if self._supersedes and not self._restart:
             self._discard_if_same()
         earlier = self._writer.state
@@ -167,10 +186,11 @@ class Load:
             self._callbacks.pop(0)()
 
     def _discard_if_same(self) -> None:
-        """Store nothing for a full load that equals the last. Sources of files tell that from the files themselves."""
+        """Store nothing for a full load that equals the last. Undated files tell that by their own digests."""
         tables, state = [*self._tables.values(), self._rejects], self._writer.state
         load = load_to_compare(state, self._values, self._dated)
-        if not load or self._spec.files() or self._replaces or any(table.has_new_columns for table in tables):
+        told = self._spec.files() and not self._dated
+        if not load or told or self._replaces or any(table.has_new_columns for table in tables):
             return
         key = [self._column(name, required=False) for name in self._spec.key]
         if repeats_load(self._writer, load, {table.table: table.flush() for table in tables}, key):
@@ -179,6 +199,16 @@ class Load:
             for table in tables:
                 table.discard()
             self._supersedes = False
+
+    def _apply_deletions(self, last: bool) -> None:
+        if self._main.tombstones and not self._spec.key:
+            self._report.warn("The source reports deleted rows, and they still count. Give the table its `key`.")
+        if self._supersedes:  # The load takes the place of all that came before.
+            return
+        if last:
+            self._present.add_tombstones()
+        share = 1 if self._run.allow_deletes else self._spec.max_deletes
+        guard_deletions(self._writer, self._main, share, self._report)
 
     def _add_rows(self, rows: Rows) -> None:
         landing = self._main if rows.table is None else self._tables[rows.table]
@@ -215,7 +245,7 @@ class Load:
     def _next_state(self, earlier: State, last: bool) -> State:
         changes = any(table.pending for table in self._tables.values())
         load_id = self._writer.next_id
-        newest_by = self._spec.newest_by()
+        newest_by = self._spec.order_within_load()
         state = replace(
             earlier,
             source=self.cursor,
@@ -223,6 +253,8 @@ class Load:
             runs=self._repeats.noted() if last else earlier.runs,
             key=[self._column(name, required=bool(self._main.rows)) for name in self._spec.key],
             newest_by=self._column(newest_by, required=False) if newest_by else None,
+            decided_by=self._spec.newest_by and self._column(self._spec.newest_by, required=bool(self._main.rows)),
+            places=places_of(self._writer, [*earlier.replaced, *self._replaces]) if changes else earlier.places,
             replaced={**earlier.replaced, **dict.fromkeys(self._replaces, load_id)},
             reset=False,
             headers={table.table: table.headers for table in self._tables.values()} if changes else earlier.headers,
@@ -234,7 +266,7 @@ class Load:
         state = replace(state, loaded_with=self._values)
         # The last load of a table that used to overwrite has no date, and must not stay beside the dated ones.
         if self._restart or not self._dated or (earlier.floor == earlier.load_id and not earlier.dated_loads):
-            state = replace(state, floor=load_id, replaced={}, dated_loads=[], superseded=[])
+            state = replace(state, floor=load_id, replaced={}, places={}, dated_loads=[], superseded=[])
         elif not earlier.dated_loads:
             self._report.warn(
                 "Its loads from before `mode: replace` have no `_date`, so no run replaces them. "
@@ -248,5 +280,7 @@ class Load:
         found = next((column.name for column in schema if original_name(column) == name), plain_name(name))
         if required and found not in schema.names:
             advice = suggestion(name, schema.names, f"It has {', '.join(schema.names)}.")
-            raise ConfigError(f"`key` of {self._main.table} names `{name}`, which the source does not have.", advice)
+            raise ConfigError(
+                f"`key` or `newest_by` of {self._main.table} names `{name}`, which the source does not have.", advice
+            )
         return found

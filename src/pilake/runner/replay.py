@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 
 from pilake.lake.quoting import listed
+from pilake.lake.selection import Selection
+from pilake.lake.selection_sql import turn
 from pilake.writes.result import define_result
 from pilake.writes.target import Target
 
@@ -17,6 +19,7 @@ def replay(
     compute: Compute,
     keep: Callable[[str], None] | None = None,
     *,
+    selections: Mapping[str, Selection],
     load_by_load: bool = False,
 ) -> str:
     """SQL for the result of the earlier loads, as far as `keep` leaves it, and of the new ones.
@@ -27,25 +30,26 @@ def replay(
     """
     session, spec = target.session, target.spec
 
-    def result_of(condition: str, *, earlier: bool) -> str:
+    def result_of(number: int | None, *, earlier: bool) -> str:
         for name, rows in views.items():
             side = "true" if watermarks is None else f"_load_id {'<=' if earlier else '>'} {watermarks[name]}"
-            session.define(name, f"SELECT * FROM ({rows}) WHERE {side} AND {condition}")
+            own = "true" if number is None else f"{turn(selections[name])} = {number}"
+            session.define(name, f"SELECT * FROM ({rows}) WHERE {side} AND {own}")
         with compute() as sql:
             result = define_result(session, sql)
         if earlier and keep:
             keep(result)
         return result
 
-    results = [result_of("true", earlier=True)]
-    names = spec.by if load_by_load else [*spec.key, *filter(None, [spec.as_of])]
-    key = target.columns(names, session.schema(results[0]).names, "by" if load_by_load else "key")
+    results = [result_of(None, earlier=True)]
+    names = spec.by if load_by_load and spec.by else [*spec.key, *filter(None, [spec.as_of])]
+    key = target.columns(names, session.schema(results[0]).names, "by" if spec.by else "key")
     if key and target.repeated(results[0], key):
-        ids = " UNION ".join(f"SELECT DISTINCT _load_id FROM {name}" for name in views)
+        ids = " UNION ".join(f"SELECT DISTINCT {turn(selections[name])} FROM {name}" for name in views)
         loads = sorted(session.stream(ids).read_all()[0].to_pylist())
-        results = [result_of(f"_load_id = {load}", earlier=True) for load in loads]
+        results = [result_of(load, earlier=True) for load in loads]
     if watermarks and any(session.count(f"({views[name]}) WHERE _load_id > {watermarks[name]}") for name in views):
-        results.append(result_of("true", earlier=False))
-    every = " UNION ALL BY NAME ".join(f"SELECT *, {turn} AS _turn FROM {name}" for turn, name in enumerate(results))
+        results.append(result_of(None, earlier=False))
+    every = " UNION ALL BY NAME ".join(f"SELECT *, {n} AS _turn FROM {name}" for n, name in enumerate(results))
     latest = f"QUALIFY _turn = max(_turn) OVER (PARTITION BY {listed(key)})" if key else ""
     return f"SELECT * EXCLUDE (_turn) FROM ({every}) {latest}"

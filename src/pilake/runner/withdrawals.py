@@ -1,27 +1,31 @@
-"""Makes an incremental table follow what its inputs take back: a corrected date, or a corrected file.
+"""Makes an incremental table follow what its inputs take back: a corrected date or file, or a deleted key.
 
-The rule is "prove, or rebuild". Where the SQL provably carries `_date` or `_source`, the rows with the corrected values
-are taken out and made again. Otherwise the table is rebuilt, and it stops if that would lose rows.
+The rule is "prove, or rebuild". Where the SQL provably carries `_date`, `_source` or the key, the stored rows with the
+values in question are taken out and made again. Otherwise the table is rebuilt, and it stops if that may lose rows.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from pilake.errors import DataError
 from pilake.lake.dated_loads import DATE, dated_loads, dates_since
 from pilake.lake.quoting import identifier, literal
 from pilake.lake.report import Report
-from pilake.lake.selection import Selection, selection_of
+from pilake.lake.selection import SOURCE, Corrections, Selection, selection_of
+from pilake.lake.session import Session
 from pilake.lake.state import State
+from pilake.lake.writing import TableWriter
 from pilake.pipeline.carriers import carriers, pinned
 from pilake.pipeline.code import Code
 from pilake.pipeline.names import stored_column
 from pilake.pipeline.plan import Plan
 from pilake.pipeline.steps import DerivedStep, SourceStep, stored_name
 from pilake.runner.inputs import Inputs
+from pilake.runner.rebuild_loss import rebuild_loss
 from pilake.writes.retraction import Retraction
 from pilake.writes.target import Outcome, Target
 
-SOURCE = "_source"
+Proofs = dict[str, list[str]]  # For a column of the incremental input, the result's columns that provably hold it.
 
 
 @dataclass(frozen=True)
@@ -29,59 +33,46 @@ class Following:
     """How one build keeps up with its inputs."""
 
     inputs: Inputs
-    carriers: dict[str, list[str]] = field(default_factory=dict)  # What is proved of the code as it is now.
+    carriers: Proofs = field(default_factory=dict)  # What is proved of the code as it is now.
     retraction: Retraction | None = None
     rebuild: bool = False
+    whole: bool = False  # The result is made from all the loads, so a key that it lacks has been deleted.
     load_by_load: bool = False  # The loads' results may replace each other, so they cannot be read together.
 
-    def carriers_of(self, state: State, logic: str) -> dict[str, list[str]]:
+    def carriers_of(self, state: State, logic: str) -> Proofs:
         """What is proved both of the present code and of the rows that a table has stored."""
         if not state.seen or (state.carriers is None and state.logic == logic):
             return self.carriers
         stored = state.carriers or {}
-        return {
-            column: both
-            for column, now in self.carriers.items()
-            if (both := [n for n in now if n in stored.get(column, ())])
+        both = {
+            column: [name for name in now if name in stored.get(column, ())] for column, now in self.carriers.items()
         }
+        return {column: names for column, names in both.items() if names}
 
 
-def follow(plan: Plan, step: DerivedStep, inputs: Inputs, state: State, report: Report) -> Following:
-    mode = step.spec.write_mode
-    if not (step.incremental and inputs.has_work) or mode.versioned:  # A correction is one more observation.
+@dataclass(frozen=True)
+class _Withdrawn:
+    """What one input has taken back since the table last read it."""
+
+    name: str
+    dates: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
+    keys: int = 0
+
+    def __bool__(self) -> bool:
+        return bool(self.dates or self.files or self.keys)
+
+    def __str__(self) -> str:
+        counts = {"corrected date": len(self.dates), "corrected file": len(self.files), "deleted key": self.keys}
+        return f"{self.name} has " + " and ".join(f"{count:,} {what}(s)" for what, count in counts.items() if count)
+
+
+def follow(
+    plan: Plan, step: DerivedStep, inputs: Inputs, state: State, writer: TableWriter, report: Report
+) -> Following:
+    if not (step.incremental and inputs.has_work):
         return Following(inputs, state.carriers or {})
-    following = Following(inputs, _proofs(step, inputs))
-    proved = following.carriers_of(state, step.code.digest())
-    withdrawn = {name: found for name in step.incremental if (found := _withdrawn(name, inputs))}
-    if mode.grouped:
-        if by_date := [name for name in proved.get(DATE, ()) if name in map(stored_column, step.spec.by)]:
-            # A date may have several loads, and its rows are replaced as one.
-            name = step.incremental[0]
-            dates = dates_since(inputs.selections[name].main.state, inputs.watermarks[name], corrected=False)
-            return _retracting(following, name, DATE, by_date[0], dates)
-        following = replace(following, load_by_load=_one_load_a_run(plan, step, inputs, report))
-    if not withdrawn:
-        _warn_of_earlier_dates(step, inputs, report)
-        return following
-    name, (column, values) = next(iter(withdrawn.items()))
-    if proved.get(column) and not mode.keyed:  # A key that is taken out may uncover its row in another load.
-        return _retracting(following, name, column, proved[column][0], values)
-    what = f"{name} has {len(values):,} corrected {'date' if column == DATE else 'file'}(s)"
-    if mode.grouped:
-        report.warn(
-            f"{what}. Values of `by` that the correction no longer has keep their old rows. "
-            f"To have those removed, select {column} too."
-        )
-        return following
-    if loss := _rebuild_loss(plan, step, inputs, state):
-        proof = "" if mode.keyed else f" If its SQL selects {column}, later corrections need no rebuild."
-        raise DataError(
-            f"{what} that {step.table} has read before, and it cannot be proved which of its rows they gave. "
-            f"A rebuild may lose {loss}, so the table was left as it is.",
-            f"To accept that, run `pilake rebuild {step.table} --yes`.{proof}",
-        )
-    report.count("rebuilt for a correction")
-    return replace(following, inputs=inputs.from_the_start(), rebuild=True)
+    return _Follower(plan, step, inputs, state, writer, report).decide()
 
 
 def without_pinned_rows(target: Target, code: Code, outcome: Outcome) -> Outcome:
@@ -97,82 +88,143 @@ def without_pinned_rows(target: Target, code: Code, outcome: Outcome) -> Outcome
     return Retraction(condition, list(values)).apply(target).completed(outcome)
 
 
-def _proofs(step: DerivedStep, inputs: Inputs) -> dict[str, list[str]]:
-    """Under a bronze key, a row of one date or file hides that of another, so nothing is proved."""
-    name, *others = step.incremental
-    if others or inputs.selections[name].key:
-        return {}
-    columns = {other: inputs.selections[other].snapshot.schema.names for other in step.inputs}
-    found = {one: carriers(step.code, columns, name, one) for one in (DATE, SOURCE) if one in columns[name]}
-    return {column: names for column, names in found.items() if names}
+class _Follower:
+    def __init__(
+        self, plan: Plan, step: DerivedStep, inputs: Inputs, state: State, writer: TableWriter, report: Report
+    ) -> None:
+        self._plan, self._step, self._inputs, self._state = plan, step, inputs, state
+        self._writer, self._report, self._mode = writer, report, step.spec.write_mode
+        self._name = step.incremental[0]  # Nothing is proved of a table that has several.
+        self._selection, self._watermark = inputs.selections[self._name], inputs.watermarks[self._name]
+        self._plain = Following(inputs, {} if self._mode.versioned else self._proofs())
+        self._proved = self._plain.carriers_of(state, step.code.digest())
 
+    def decide(self) -> Following:
+        withdrawn = list(filter(None, map(self._withdrawn, self._step.incremental)))
+        if self._mode.versioned:  # With no key, a correction is only one more observation.
+            keyed = all(self._inputs.selections[name].key for name in self._step.incremental)
+            whole = bool(withdrawn and keyed)
+            return replace(self._plain, inputs=self._inputs.from_the_start(), whole=True) if whole else self._plain
+        if proved := self._by_proof(withdrawn[0] if withdrawn else _Withdrawn(self._name)):
+            return proved
+        following = replace(self._plain, load_by_load=self._mode.grouped and self._one_load_a_run())
+        if not withdrawn:
+            return following
+        if self._mode.grouped and not any(self._inputs.selections[one.name].key for one in withdrawn):
+            self._report.warn(
+                f"{withdrawn[0]}. Values of `by` that the correction no longer has keep their old rows. "
+                f"To have those removed, select {DATE if withdrawn[0].dates else SOURCE} too."
+            )
+            return following
+        return self._rebuilding(following, withdrawn[0])
 
-def _withdrawn(name: str, inputs: Inputs) -> tuple[str, list[str]] | None:
-    """A column, and the values of it whose rows the table may have read and the input no longer shows."""
-    state, watermark = inputs.selections[name].main.state, inputs.watermarks[name]
-    if name.startswith("bronze_all.") or watermark < max(state.floor, 1):
+    def _proofs(self) -> Proofs:
+        step, names = self._step, self._selection.snapshot.schema.names
+        if len(step.incremental) > 1:
+            return {}
+        columns = {name: self._inputs.selections[name].snapshot.schema.names for name in step.inputs}
+        # The table's own key only says where to look. The proof is in the SQL.
+        wanted = dict.fromkeys([DATE, SOURCE, *self._selection.key, *map(stored_column, step.spec.key)])
+        found = {column: carriers(step.code, columns, self._name, column) for column in wanted if column in names}
+        return {column: held_by for column, held_by in found.items() if held_by}
+
+    def _withdrawn(self, name: str) -> _Withdrawn:
+        selection, watermark = self._inputs.selections[name], self._inputs.watermarks[name]
+        state, keys = selection.main.state, 0
+        if name.startswith("bronze_all.") or watermark < max(state.floor, 1):
+            return _Withdrawn(name)
+        if selection.deleted_at:
+            files = [file for file in selection.files if file.may_hold("_load_id", low=watermark + 1)]
+            with Session(self._writer.lake, self._writer.scratch) as session, session.explained(name):
+                rows = session.scan(selection.snapshot, files, selection.snapshot.schema)
+                keys = session.count(
+                    f"({rows}) WHERE _load_id > {watermark} AND {identifier(selection.deleted_at)} NOTNULL"
+                )
+        corrected = sorted(origin for origin, load in state.replaced.items() if load > watermark)
+        return _Withdrawn(name, tuple(dates_since(state, watermark, corrected=True)), tuple(corrected), keys)
+
+    def _by_proof(self, withdrawn: _Withdrawn) -> Following | None:
+        """Under a key, the row of one date or file hides that of another, so only the key itself is a proof."""
+        spec, key = self._step.spec, self._selection.key
+        if self._mode.keyed:
+            own = list(map(stored_column, spec.key))
+            earlier = [] if key else self._earlier_dates()
+            if not (withdrawn or earlier):
+                return None
+            found = self._by_key(key or [one for one in own if one in self._proved], withdrawn, earlier, within=own)
+            if earlier and not (found or withdrawn):
+                self._report.warn(
+                    f"It has read an earlier date of {self._name} after a later one, so a key that both have now has "
+                    f"the earlier date's values. Give {self._name} a `key`, and the later date wins."
+                )
+            return found
+        by_date = [name for name in self._proved.get(DATE, ()) if name in map(stored_column, spec.by)]
+        if by_date and not key:  # A date may have several loads, and its rows are replaced as one.
+            dates = dates_since(self._selection.main.state, self._watermark, corrected=False)
+            return self._by_values(DATE, by_date[0], dates)
+        if withdrawn.keys and self._mode.accumulates and not (withdrawn.dates or withdrawn.files):
+            return self._by_key(key, withdrawn)
+        column, values = (DATE, withdrawn.dates) if withdrawn.dates else (SOURCE, withdrawn.files)
+        if values and column in self._proved and not (key and self._mode.grouped) and not withdrawn.keys:
+            return self._by_values(column, self._proved[column][0], values)
         return None
-    if dates := dates_since(state, watermark, corrected=True):
-        return DATE, dates
-    files = sorted(origin for origin, load in state.replaced.items() if load > watermark)
-    return (SOURCE, files) if files else None
 
+    def _by_values(self, column: str, carrier: str, values: Sequence[str]) -> Following:
+        if not (values and self._watermark):
+            return self._plain
+        condition = f"{identifier(carrier)}::VARCHAR IN ({', '.join(map(literal, values))})"
+        retraction = Retraction(condition, [carrier], (values[0], values[-1]) if column == DATE else None)
+        # All the rows of a corrected file are in its new load.
+        inputs = self._with(Corrections(dates=tuple(values))) if column == DATE else self._inputs
+        return replace(self._plain, inputs=inputs, retraction=retraction)
 
-def _retracting(following: Following, name: str, column: str, carrier: str, values: list[str]) -> Following:
-    inputs = following.inputs
-    if not (values and inputs.watermarks[name]):
-        return following
-    old = inputs.selections[name]
-    again = selection_of(name, old.snapshot, old.main, inputs.watermarks[name], values if column == DATE else [])
-    condition = f"{identifier(carrier)}::VARCHAR IN ({', '.join(map(literal, values))})"
-    return replace(
-        following,
-        inputs=replace(inputs, selections={**inputs.selections, name: again}),
-        retraction=Retraction(condition, [carrier], (values[0], values[-1]) if column == DATE else None),
-    )
+    def _by_key(
+        self, key: Sequence[str], withdrawn: _Withdrawn, earlier: Sequence[str] = (), within: Sequence[str] = ()
+    ) -> Following | None:
+        """`within` is the table's own key. It must hold the carriers, or two keys of the input could share a row."""
+        held_by = [[name for name in self._proved.get(one, ()) if not within or name in within] for one in key]
+        if not (key and all(held_by)):
+            return None
+        inputs = self._with(Corrections((*withdrawn.dates, *earlier), withdrawn.files, tuple(key)))
+        retraction = Retraction.of_keys(inputs.selections[self._name], [names[0] for names in held_by])
+        return replace(self._plain, inputs=inputs, retraction=retraction, load_by_load=not self._selection.key)
 
+    def _with(self, corrections: Corrections) -> Inputs:
+        old = self._selection
+        again = selection_of(self._name, old.snapshot, old.main, self._watermark, corrections)
+        return replace(self._inputs, selections={**self._inputs.selections, self._name: again})
 
-def _one_load_a_run(plan: Plan, step: DerivedStep, inputs: Inputs, report: Report) -> bool:
-    """Whether to run the code on each load in turn. An incremental source may split one run's rows among several."""
-    sources = [plan.owners.get(stored_name(name)) for name in step.incremental]
-    whole = all(isinstance(one, SourceStep) and one.spec.mode != "incremental" and not one.spec.key for one in sources)
-    if not (whole and any(_loads(inputs.selections[name]) > 1 for name in step.incremental)):
-        return False
-    if not step.code.queries():
-        report.warn("The job was given several loads at once. If two have rows for one value of `by`, both are kept.")
-    return bool(step.code.queries())
+    def _earlier_dates(self) -> list[str]:
+        """The dates of new loads that come before a date that the table has read."""
+        loads = [] if self._name.startswith("bronze_all.") else dated_loads(self._selection.main.state)
+        latest = max((one.date for one in loads if one.load <= self._watermark), default="")
+        return sorted({one.date for one in loads if one.load > self._watermark and one.date < latest})
+
+    def _one_load_a_run(self) -> bool:
+        """Whether to run the code on each load in turn. An incremental source may split a run's rows among several."""
+        step = self._step
+        sources = [self._plan.owners.get(stored_name(name)) for name in step.incremental]
+        whole = all(
+            isinstance(one, SourceStep) and one.spec.mode != "incremental" and not one.spec.key for one in sources
+        )
+        if not (whole and any(_loads(self._inputs.selections[name]) > 1 for name in step.incremental)):
+            return False
+        if not step.code.queries():
+            self._report.warn("The job got several loads at once. If two have rows for one value of `by`, both stay.")
+        return bool(step.code.queries())
+
+    def _rebuilding(self, following: Following, withdrawn: _Withdrawn) -> Following:
+        table = self._step.table
+        if loss := rebuild_loss(self._plan, self._step, self._inputs, self._state):
+            carrier = "the key as it is" if withdrawn.keys or self._mode.keyed else DATE if withdrawn.dates else SOURCE
+            raise DataError(
+                f"{withdrawn} that {table} has read before, and it cannot be proved which of its rows they gave. "
+                f"A rebuild may lose {loss}, so the table was left as it is.",
+                f"To accept that, run `pilake rebuild {table} --yes`. SQL that selects {carrier} needs none next time.",
+            )
+        self._report.count("rebuilt for a correction")
+        return replace(following, inputs=self._inputs.from_the_start(), rebuild=True)
 
 
 def _loads(selection: Selection) -> int:
     return selection.main.state.load_id - selection.first_load + 1
-
-
-def _warn_of_earlier_dates(step: DerivedStep, inputs: Inputs, report: Report) -> None:
-    for name in step.incremental if step.spec.write_mode.keyed else ():
-        loads, mark = dated_loads(inputs.selections[name].main.state), inputs.watermarks[name]
-        latest = max((one.date for one in loads if one.load <= mark), default="")
-        if any(one.load > mark and one.date < latest for one in loads) and not inputs.selections[name].key:
-            report.warn(
-                f"It has read an earlier date of {name} after a later one, so a key that both have now has the earlier "
-                f"date's values. Give {name} a `key`, and the later date wins."
-            )
-
-
-def _rebuild_loss(plan: Plan, step: DerivedStep, inputs: Inputs, state: State) -> str | None:
-    if state.logic != step.code.digest():
-        return "the rows that its earlier code or parameters made"
-    if step.dated or step.code.repeatable() is False:
-        return "what its code took from the date, the clock, chance or a file in earlier runs"
-    if step.spec.write_mode.accumulates and step.code.merges_rows():
-        return "rows that its SQL would merge with those of other loads"
-    for name in step.incremental:
-        selection, source = inputs.selections[name], plan.owners.get(stored_name(name))
-        oldest = min((file.bounds.get("_load_id", (1,))[0] for file in selection.snapshot.files), default=1)
-        trims = isinstance(source, SourceStep) and source.spec.keep is not None and not selection.key
-        seen = state.seen.get(selection.snapshot.name, {})
-        floor = max(selection.main.state.floor, 1)
-        if (trims and oldest > floor) or floor > seen.get("floor", 1) or seen.get("table") != selection.main.id:
-            return f"what came from loads that {name} no longer shows"
-        if selection.key and step.spec.write_mode.accumulates:
-            return f"the earlier rows of each key of {name}"
-    return None

@@ -45,6 +45,17 @@ class Replaces:
 
 
 @dataclass(frozen=True)
+class Present:
+    """Some of the keys that the source holds now, for `deletes: detect`. A load lists them all, after its rows.
+
+    The columns are those of `key`, under the source's names and in the types of its rows. An empty source yields one
+    event with no rows, since no event at all means that the keys were not listed.
+    """
+
+    keys: pa.Table | pa.RecordBatch
+
+
+@dataclass(frozen=True)
 class Blob:
     """A file to keep byte for byte, at `_files/<name>` in the table's folder."""
 
@@ -77,7 +88,7 @@ class Restart:
     """The source is being read from its start, so this load replaces what the table shows."""
 
 
-Event = Rows | Reject | Replaces | Blob | Checkpoint | Unchanged | Restart
+Event = Rows | Reject | Replaces | Present | Blob | Checkpoint | Unchanged | Restart
 
 
 @dataclass(frozen=True)

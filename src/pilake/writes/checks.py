@@ -84,7 +84,12 @@ def _failure(target: Target, check: Check, result: str, names: list[str]) -> str
         return " OR ".join(f"{identifier(name)} IS NULL" for name in target.columns(check.not_null, names, "not_null"))
     if check.unique:
         return _repeats(target, result, target.columns(check.unique, names, "unique"), names)
-    column = f"checked.{identifier(target.columns([str(check.column)], names, 'column')[0])}"
+    return missing_reference(target, check, names, "checked")
+
+
+def missing_reference(target: Target, check: Check, names: list[str], row: str) -> str:
+    """SQL that is true if the other table lacks the value of the row with that alias."""
+    column = f"{row}.{identifier(target.columns([str(check.column)], names, 'column')[0])}"
     theirs = identifier(stored_column(str(check.references).rpartition(".")[2]))
     found = f"EXISTS (FROM {qualified(str(check.referenced_table))} other WHERE other.{theirs} = {column})"
     return f"{column} IS NOT NULL AND NOT {found}"

@@ -9,6 +9,7 @@ from pilake.writes.checks import check_row_count, check_rows
 from pilake.writes.matching import prepare_matching
 from pilake.writes.result import define_result
 from pilake.writes.target import Outcome, Target
+from pilake.writes.waiting import waiting_rejects, with_waiting_rows
 
 
 def prepare(target: Target, sql: str) -> Outcome:
@@ -23,10 +24,13 @@ def prepare(target: Target, sql: str) -> Outcome:
         )
     if mode.keyed:
         target.session.run("SET preserve_insertion_order = false")
+    stored_rejects = waiting_rejects(target)
     # A job's files can be read as often as the checks need, so their rows are not held.
-    staged = sql.files if isinstance(sql, StagedResult) and mode.streams else ()
+    staged = sql.files if isinstance(sql, StagedResult) and mode.streams and not stored_rejects else ()
     streams = mode.streams and (bool(staged) or all(check.row_count for check in target.spec.checks))
     result = define_result(target.session, sql, streams=streams)
+    waiting = with_waiting_rows(target, result, stored_rejects) if stored_rejects else None
+    target = waiting or target
     if not streams:
         report.read = target.session.count(result)
     accepted, rejects = check_rows(target, result, in_files=bool(staged))
@@ -37,4 +41,4 @@ def prepare(target: Target, sql: str) -> Outcome:
         report.read = report.written + report.rejected
     check_row_count(target, outcome.change)
     outcome.sides.update(rejects)
-    return outcome
+    return waiting.completed(outcome) if waiting else outcome

@@ -2,41 +2,64 @@
 
 from collections.abc import Sequence
 from copy import copy
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, fields, replace
 from datetime import date
 
 import pyarrow as pa
 
 from pilake.lake.commits import Change
+from pilake.lake.quoting import identifier, sql_type
+from pilake.lake.selection import Selection
+from pilake.lake.selection_sql import corrected_keys
 from pilake.lake.snapshot import DataFile, Snapshot
 from pilake.writes.target import Outcome, Target
 
 
 @dataclass(frozen=True)
 class Retraction:
-    condition: str  # SQL that is true for a row that goes.
+    condition: str  # SQL that is true for a row that goes. The row's alias is `t`.
     columns: Sequence[str]  # Those that the condition reads.
     dates: tuple[str, str] | None = None  # The range of the first column, by which whole files are passed over.
+    keys: Selection | None = None  # In place of a condition: the input whose corrected keys are in `columns`.
 
-    def apply(self, target: Target) -> "Retracted":
+    @classmethod
+    def of_keys(cls, selection: Selection, columns: Sequence[str]) -> "Retraction":
+        return cls("", columns, keys=selection)
+
+    def apply(self, target: Target, *, only_rejects: bool = False) -> "Retracted":
         """Write the files that hold such rows again without them. Nothing is committed."""
-        remains = {}
-        for table in (target.table, f"{target.table}_rejects"):
+        session, remains = target.session, {}
+        if self.keys:
+            rows = session.scan(self.keys.snapshot, self.keys.files, self.keys.snapshot.schema)
+            session.keep("_corrected", corrected_keys(self.keys, rows))
+        for table in (target.table, f"{target.table}_rejects")[only_rejects:]:
             stored = target.stored(table)
             if stored and set(self.columns) <= set(stored.schema.names) and (touched := self._touched(target, stored)):
-                scans = (target.session.scan(stored, [file], stored.schema) for file in touched)
-                kept = (f"SELECT * FROM ({scan}) WHERE ({self.condition}) IS NOT true" for scan in scans)
+                scans = (session.scan(stored, [file], stored.schema) for file in touched)
+                kept = (f"SELECT * FROM ({scan}) t WHERE ({self._test(stored)}) IS NOT true" for scan in scans)
                 remains[table] = copy(stored)
                 others = [file for file in stored.files if file not in touched]
                 remains[table].files = [*others, *target.files_of(stored.schema, *kept, table=table)]
-        return Retracted(**{one.name: getattr(target, one.name) for one in fields(Target)}, remains=remains)
+        session.run("DROP TABLE IF EXISTS _corrected")
+        return Retracted(
+            **{one.name: getattr(target, one.name) for one in fields(Target)}, base=target, remains=remains
+        )
+
+    def _test(self, stored: Snapshot) -> str:
+        if not self.keys:
+            return self.condition
+        same = " AND ".join(
+            f"TRY_CAST(k.{identifier(theirs)} AS {sql_type(stored.schema.field(own).type)}) = t.{identifier(own)}"
+            for theirs, own in zip(self.keys.corrections.key, self.columns, strict=True)
+        )
+        return f"EXISTS (FROM _corrected k WHERE {same})"
 
     def _touched(self, target: Target, stored: Snapshot) -> list[DataFile]:
         files, session = stored.files, target.session
         if self.dates and pa.types.is_date(stored.schema.field(self.columns[0]).type):
             files = [file for file in files if file.may_hold(self.columns[0], *map(date.fromisoformat, self.dates))]
         rows = session.scan(stored, files, pa.schema(map(stored.schema.field, self.columns)), numbered=True)
-        hit = session.stream(f"SELECT DISTINCT _file FROM ({rows}) WHERE {self.condition}").read_all()
+        hit = session.stream(f"SELECT DISTINCT _file FROM ({rows}) t WHERE {self._test(stored)}").read_all()
         return [files[number] for number in sorted(hit[0].to_pylist())]
 
 
@@ -44,24 +67,24 @@ class Retraction:
 class Retracted(Target):
     """A target whose stored tables look as if the rows had gone already, to write modes and to checks."""
 
-    remains: dict[str, Snapshot] = field(default_factory=dict)
+    base: Target
+    remains: dict[str, Snapshot]
 
     def stored(self, table: str | None = None) -> Snapshot | None:
-        return super().stored(table) and self.remains.get(table or self.table, super().stored(table))
+        return None if self.fresh else self.remains.get(table or self.table) or self.base.stored(table)
 
     def completed(self, outcome: Outcome) -> Outcome:
-        """What to commit to the tables as they really are."""
+        """What to commit to the tables as they were before."""
         changes = {self.table: outcome.change, **outcome.sides}
         for table, remains in self.remains.items():
-            change, stored = changes.get(table) or Change(schema=remains.schema), super().stored(table)
+            change, stored = changes.get(table) or Change(schema=remains.schema), self.base.stored(table)
             assert stored is not None
             if not change.overwrite:
                 files = [file for file in (*remains.files, *change.add) if file not in change.remove]
                 add, remove = [f for f in files if f not in stored.files], [f for f in stored.files if f not in files]
                 change = replace(change, add=add, remove=remove, blind=False)
             changes[table] = change
-        if self.table in self.remains:
-            before = super().stored()
-            self.report.count("stored rows withdrawn", (before.rows if before else 0) - self.remains[self.table].rows)
+            if table == self.table:
+                self.report.count("stored rows withdrawn", stored.rows - remains.rows)
         main = changes.pop(self.table)
         return replace(outcome, change=main, sides={table: change for table, change in changes.items() if change})

@@ -35,6 +35,6 @@ class CursorSpec(BronzeSpec):
             raise ValueError("`lookback` needs `cursor`")
         return self
 
-    def newest_by(self) -> str | None:
+    def order_within_load(self) -> str | None:
         # Rows are loaded in the cursor's order, which is enough where it is inside a nested value.
         return self.cursor if self.cursor and "." not in self.cursor else None

@@ -32,3 +32,6 @@ class MongodbSource(CursorSpec):
         ):
             raise ValueError("`fields` must include the cursor")
         return self
+
+    def lists_keys(self) -> bool:
+        return True

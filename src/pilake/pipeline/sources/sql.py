@@ -18,3 +18,6 @@ class SqlSource(CursorSpec):
         if (self.table is None) == (self.query is None):
             raise ValueError("give either `table` or `query`")
         return self
+
+    def lists_keys(self) -> bool:
+        return True
