@@ -1,3 +1,4 @@
+import re
 import shutil
 from datetime import date
 from decimal import Decimal
@@ -24,6 +25,22 @@ def test_the_shipped_invoices_give_revenue_by_issuer_local_day_and_ncm(example):
         ("12ABC34501DE35", date(2026, 3, 10), "10063021", Decimal("860.00"), Decimal("154.80")),
     ]
     assert example.rows("SELECT nnf FROM silver.test_invoices") == [(4,)]
+
+
+def test_a_rewritten_protocol_and_a_summary_each_cancel_an_invoice(example):
+    folder = example.root / "examples/invoices/xml"
+    shutil.rmtree(folder)
+    shutil.copytree(ROOT / "tests/nfe/cases", folder)
+    summary = (folder / "summary-says-cancelled.xml").read_text()
+    authorised = re.sub(r"\d{44}", access_key(1), summary).replace("<cSitNFe>3", "<cSitNFe>1")
+    example.write("examples/invoices/xml/1.xml", invoice(1))
+    example.write("examples/invoices/xml/1-summary.xml", authorised)
+    example.run("invoices")
+    assert example.rows("SELECT nnf, status, cancelled_at FROM silver.invoice_status ORDER BY nnf") == [
+        (1, "authorised", None),
+        (16, "cancelled", None),
+        (18, "cancelled", None),
+    ]
 
 
 def test_each_invoice_has_one_row_with_its_true_status_whatever_comes_first(example):

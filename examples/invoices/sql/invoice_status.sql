@@ -7,11 +7,12 @@ WITH copies AS (
         -- The copy that counts is one that the authority accepted, and among those the last to arrive.
         arg_max(
             {invoice_id: invoice_id, load: _load_id},
-            (coalesce(cstat IN ('100', '120', '150', '101', '151', '155', '110', '301', '302', '303'), false), _load_id, _row)
+            (coalesce(cstat IN ('100', '120', '150', '101', '135', '151', '155', '110', '301', '302', '303'), false), _load_id, _row)
         ) AS chosen,
         count(*) AS copies,
         count(DISTINCT digest) > 1 AS key_reused,
-        bool_or(cstat IN ('101', '151', '155')) AS marked_cancelled
+        -- Some programs write the answer to the cancellation over the invoice's own.
+        bool_or(cstat IN ('101', '135', '151', '155')) AS marked_cancelled
     FROM bronze.nfe_invoices
     GROUP BY ALL
 ),

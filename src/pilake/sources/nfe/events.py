@@ -8,6 +8,7 @@ from pilake.sources.nfe.frames import Frame
 from pilake.sources.nfe.tree import Tree
 
 CANCELLATION = "110111"
+_SUMMARY_CANCELLED, _CANCELLATION_ACCEPTED = "3", "101"
 
 
 @dataclass
@@ -28,6 +29,14 @@ def merged_events(tree: Tree, frame: Frame) -> list[Event]:
         if "chnfe" not in values:
             continue
         event = Event(int(frame.documents[row]), int(frame.roots[row]), values, frame.rescued.get(row, {}))
+        if tag == "resNFe":
+            if values.get("csitnfe") == _SUMMARY_CANCELLED:
+                # A summary's protocol and time are those of the authorisation, and not of the cancellation.
+                values.pop("dhregevento", None)
+                values.update(tpevento=CANCELLATION, cstat=_CANCELLATION_ACCEPTED)
+                values["detevento_nprot"] = values.pop("nprot", None)
+                events.append(event)
+            continue
         if tag == "infCanc":
             values["tpevento"] = CANCELLATION
             if "cstat" not in values:  # in a request, nProt is the invoice's own protocol

@@ -29,7 +29,8 @@ ROOTS = {
     "protocol": ("infProt",),
     "item": ("infNFe/det",),
     "payment": ("infNFe/pag/detPag", "infNFe/pag"),  # layout 3.10 repeats pag itself
-    "event": ("infEvento", "resEvento", "infCanc"),  # a distribution's summary; a cancellation before layout 3.10
+    # The distribution service sends summaries of events and of invoices. infCanc is a cancellation before layout 3.10.
+    "event": ("infEvento", "resEvento", "resNFe", "infCanc"),
 }
 # A freight document lists its invoices in elements that are also named infNFe, and have none of these parts.
 PARTS = ("infNFe/ide", "infNFe/emit", "infNFe/det", "infNFe/total", "infNFe/pag")
@@ -152,7 +153,7 @@ _EVENT = [
     *_group("", text="cOrgao tpAmb CNPJ CPF"),
     *_group("detEvento", text="descEvento xCorrecao chNFeRef detevento_nProt"),
     Column("xjust", TEXT, ("detEvento/xJust", "xJust")),
-    *_group("", text="cStat xMotivo xEvento nProt"),
+    *_group("", text="cStat xMotivo xEvento nProt cSitNFe"),
     Column("dhregevento", MOMENT, ("dhRegEvento", "dhRecbto")),
 ]
 
