@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import io
+import itertools
 import json
 import lzma
 import zipfile
@@ -167,14 +168,24 @@ def test_a_member_that_repeats_all_the_others_is_reported():
         (gzip.compress(CSV * 50)[:-12], "cut short"),
         (zipped({"a.csv": CSV})[:-30], "cut short"),
         (as_parquet(pa.table({"a": [1]}))[:-20], "not a whole Parquet"),
-        (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", "Save it as xlsx"),
-        (zipped({"mimetype": "application/vnd.oasis.opendocument.spreadsheet"}), "Save it as xlsx"),
+        (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", "damaged, has a password"),
+        (zipped({"mimetype": "application/vnd.oasis.opendocument.spreadsheet"}), "damaged"),
+        (zipped({"mimetype": "application/vnd.oasis.opendocument.text"}), "not a workbook"),
+        ("<html><table>".encode("utf-16"), "web page"),
+        (b"<!-- report -->\n<style>td {}</style>", "web page"),
+        (b"Relatorio\n<table><tr><td>1", "web page"),
+        (b'<?xml version="1.0"?>\n<Workbook xmlns="urn:schemas-microsoft-com:office:spreadsheet">', "Excel 2003"),
+        (b"<rows><row>1</row></rows>", "XML"),
+        (b"SQLite format 3\0" + bytes(900), "SQLite"),
+        (b"\0\1\0\0Standard Jet DB\0", "Access"),
+        (b"ARROW1\0\0", "Arrow"),
+        (b"--\n-- PostgreSQL database dump\n--\n", "SQL dump"),
         (b"<!DOCTYPE html><title>Login</title>", "web page"),
         (b"%PDF-1.7", "format: raw"),
         (bytes(range(256)), "format: raw"),
         (b"OFXHEADER:100\nDATA:OFXSGML\n", "OFX statement"),
     ],
-    ids=range(9),
+    ids=itertools.count(),
 )
 def test_what_is_not_a_table_is_refused_by_name(content, message):
     with pytest.raises(DataError, match=f"data.csv.*{message}"):

@@ -31,7 +31,7 @@ def test_overwrite_shows_the_newest_load_and_keeps_them_all(any_lake):
     assert ids(any_lake) == [3]
     assert any_lake.rows("SELECT id, _load_id FROM bronze_all.t ORDER BY id") == [(1, 1), (2, 1), (3, 2)]
     any_lake.write("in/a.csv", "id\n")
-    any_lake.run("p")
+    any_lake.run("p", allow_deletes=True)
     assert ids(any_lake) == []
 
 

@@ -25,6 +25,7 @@ from pilake.pipeline.steps import SourceStep
 from pilake.runner.context import Run
 from pilake.runner.deletions import PresentKeys, guard_deletions
 from pilake.runner.landing import ADDED, LINEAGE, REJECTED, WITH_TOMBSTONES, Landing
+from pilake.runner.load_guard import LoadGuard
 from pilake.runner.places import places_of
 from pilake.runner.repeats import Repeats
 from pilake.runner.same_load import load_to_compare, repeats_load
@@ -49,7 +50,7 @@ def load_source(run: Run, step: SourceStep, writer: TableWriter, report: Report)
     if started := start_load(run, step, writer, report):
         load, spec, context = started
         with closing(importlib.import_module(f"pilake.sources.{spec.source}").read(spec, context)) as events:
-            for event in run.policy.filter(events, step, writer, report):
+            for event in run.policy.filter(map(load.guard.watched, events), step, writer, report):
                 load.take(event)
         load.commit(last=True)
 
@@ -111,6 +112,7 @@ class Load:
             writer, f"{step.table}_rejects", fresh=run.rebuild, added=pa.schema([*REJECTED, *LINEAGE]), day=day
         )
         self._present = PresentKeys(writer, self._main, report)
+        self.guard = LoadGuard(run, spec, writer, report)
         self._waiting: list[Reject] = []
         self._waiting_bytes = 0
         self._replaces: set[str] = set()
@@ -162,6 +164,8 @@ class Load:
         """`together` is how the tables that are committed with this one stood before."""
         self._flush_rejects()
         self._apply_deletions(last)
+        if last:
+            self.guard.check(supersedes=self._supersedes, replaces=self._replaces, dated=self._dated)
         if self._supersedes and not self._restart:
             self._discard_if_same()
         earlier = self._writer.state

@@ -12,6 +12,9 @@ from pilake.lake.names import original_name
 from pilake.lake.report import Report
 from pilake.workspace import Workspace
 
+# The report's count of the files that look like a failed export: they are empty, or have only a header or rejects.
+BLANK_FILES = "files with no rows"
+
 
 @dataclass(frozen=True)
 class Rows:

@@ -7,8 +7,8 @@ import unicodedata
 NULLS = frozenset({"", "null", "\\n", "none", "nan", "nat", "na", "n/a", "<na>", "(null)", "nulo"})
 # Signs with a meaning of their own: in official statistics `-` is zero and `X` is withheld. They go to _rescued.
 SIGN = re.compile(
-    r"(R?\$\s*)?[-–—]+|[.…*?]+|x|n[./]?d\.?|n\.a\.|s/[dni]|#.+[!?]|#n/[ad]|#nulo#|#ne#|#+|[-+]?inf(inity)?|err:\d+"
-    r"|0000-00-00( 00:00:00)?|00/00/0000",
+    r"(R?\$\s*)?[-–—]+|[.…*?]+|:( [a-z]{1,2})?|x|n[./]?d\.?|n\.a\.|s/[dni]|#.+[!?]|#n/[ad]|#nulo#|#ne#|#+"
+    r"|[-+]?inf(inity)?|err:\d+|0000-00-00( 00:00:00)?|00/00/0000",
     re.IGNORECASE,
 )
 TOTAL = re.compile(

@@ -85,6 +85,8 @@ def locate(path: str, workspace: Workspace, scratch: Path, *, suffixes: Sequence
         pattern = workspace_path(path, workspace)
         found = list(_on_disk(workspace.root, pattern, suffixes, workspace.lake_url))
         found = found or _uploaded(pattern, workspace, suffixes)
+        if not found:
+            _require_mounted(pattern, workspace)
     return sorted({file.name: file for file in found}.values(), key=lambda file: file.name)
 
 
@@ -133,6 +135,24 @@ def _explained(name: str) -> Iterator[None]:
         raise TransientError(f"{name} is not there any more.", "Run again.") from None
     except OSError as error:
         raise ConfigError(f"{name} cannot be read: {error.strerror}.", "Check its owner and permissions.") from None
+
+
+def _require_mounted(pattern: str, workspace: Workspace) -> None:
+    """Outside the workspace, a folder that is missing or empty is how an unmounted disk or share looks."""
+    base, parts = _split(pattern)
+    named = workspace.root / base
+    is_file = not parts and named.suffix and not named.is_dir()
+    folder = Path(os.path.realpath(named.parent if is_file else named))
+    if folder.is_relative_to(os.path.realpath(workspace.root)):
+        return
+    if not os.path.isdir(folder):
+        raise ConfigError(f"The folder {folder} is not on this machine.", "Mount its disk or share, or correct `path`.")
+    with _explained(str(folder)), os.scandir(folder) as listing:
+        if not any(listing):
+            raise ConfigError(
+                f"The folder {folder} is empty, as it would be if its disk or share were not mounted.",
+                "Mount it. If the folder is meant to be empty at times, leave a file called .keep in it.",
+            )
 
 
 def _uploaded(pattern: str, workspace: Workspace, suffixes: Sequence[str]) -> list[Located]:

@@ -70,7 +70,7 @@ def _header(value: int | bool) -> int | bool:
 class ReadSettings(Spec):
     """How to read a file. Whatever is left out is detected."""
 
-    format: Literal["csv", "json", "jsonl", "parquet", "xlsx", "raw"] | None = Field(
+    format: Literal["csv", "json", "jsonl", "parquet", "xlsx", "xls", "xlsb", "ods", "raw"] | None = Field(
         default=None, description="`raw` keeps any file byte for byte."
     )
     encoding: Annotated[str, AfterValidator(_encoding)] | None = None

@@ -1,4 +1,4 @@
-"""`source: file`: CSV, JSON, Parquet and xlsx as people really save them."""
+"""`source: file`: CSV, JSON, Parquet and workbooks as people really save them."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path

@@ -18,7 +18,10 @@ from pilake.sources.file.reading import Reading
 from pilake.sources.locate import LITTER
 from pilake.sources.packing import DAMAGE, disk_fault, zip_members
 
-DATA_SUFFIXES = (".csv", ".tsv", ".tab", ".psv", ".json", ".jsonl", ".ndjson", ".geojson", ".parquet", ".xlsx", ".xlsm")
+DATA_SUFFIXES = (
+    *(".csv", ".tsv", ".tab", ".psv", ".json", ".jsonl", ".ndjson", ".geojson", ".parquet"),
+    *(".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
+)
 PACKED_SUFFIXES = (".gz", ".bz2", ".xz", ".zip")
 DOCUMENTS = re.compile(
     r"(.*/)?((leia.?me|read.?me)[^/]*|licen[csç][ae](\.txt|\.rtf)?"

@@ -18,6 +18,7 @@ from pilake.sources.fitting import named_type
 T = TypeVar("T")
 TEXT = pa.string()
 _MARKS, _ORDERS = (".", ","), (DAY_FIRST, MONTH_FIRST)
+_FLAGS = "some of its numbers carry a flag or a footnote. Take those off in SQL, or set its type in `columns`."
 _REBUILD = "If the table exists, run `pilake rebuild` on it afterwards."
 
 
@@ -123,6 +124,10 @@ class _Chooser:
             return self._guess_moment(column, evidence)
         elif sum(count for _, count in evidence.numbers) > total / 2:
             return self._guess_number(column, evidence)
+        elif evidence.short_dates:
+            return self._stays_text(column, "it may hold dates. If so, set its type in `columns`, and `dates`.")
+        elif evidence.flagged and evidence.flagged + sum(count for _, count in evidence.numbers) > total / 2:
+            return self._stays_text(column, _FLAGS)
         return TEXT
 
     def _guess_number(self, column: Column, evidence: Evidence) -> pa.DataType:
@@ -139,14 +144,22 @@ class _Chooser:
             return self._unsure(
                 column, "`.` and `,` could each be its decimal mark", "`decimal: ','` or `decimal: '.'`"
             )
-        kind = _number_type(evidence, column.mark, fractional=bool(column.unit) or names_money(column.name))
+        is_amount = bool(column.unit) or names_money(column.name)
+        kind = _number_type(evidence, column.mark, fractional=is_amount)
         fitting = sum(count for number, count in evidence.numbers if number.value(column.mark) is not None)
         if names_a_date(column.name) and all(10_000 < max(number.values.values()) < 100_000 for number in numbers):
             self._warn(
                 column, "may hold a spreadsheet's day numbers. To read them as dates, set its type in `columns`."
             )
         if kind == pa.int64() and evidence.codes:
-            return TEXT  # such as invoice numbers, some with a letter
+            # These may be invoice numbers, some of which have a letter.
+            return self._stays_text(column, _FLAGS) if evidence.flagged else TEXT
+        whole = sum(count for number, count in evidence.numbers if number.is_whole())
+        if evidence.codes and not is_amount and _outnumbers(whole, fitting - whole):
+            return self._stays_text(
+                column,
+                "it has whole numbers and codes, as street numbers do. To convert it, set its type in `columns`.",
+            )
         return self._if_enough(column, kind, fitting, "numbers") if kind else TEXT
 
     def _guess_moment(self, column: Column, evidence: Evidence) -> pa.DataType:

@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pilake.lake.types import TIMESTAMP
 from pilake.sources.file.arrays import completed, holds, tried
 
 DAY_FIRST, MONTH_FIRST = "day-first", "month-first"
@@ -33,6 +34,7 @@ _FORMS = [
         r"(?P<year>\d{4})([-/.])(?P<month>\d\d?)\2(?P<day>\d\d?)",
         r"(?P<first>\d\d?)([-/.])(?P<next>\d\d?)\2(?P<year>\d{4})",
         r"(?P<first>\d\d?)/(?P<next>\d\d?)/(?P<year>\d\d)",
+        r"(?P<first>\d\d)\.(?P<next>\d\d)\.(?P<year>\d\d)",
         r"(?P<day>\d\d?)(?: de |[-/ ])(?P<month>[a-zç]{3,9})\.?(?: de |[-/ ])(?P<year>\d{4}|\d\d)",
         r"(?P<month>[a-z]{3,9})\.? (?P<day>\d\d?),? (?P<year>\d{4})",
     )
@@ -41,6 +43,9 @@ _DIGITS_ONLY = {
     "": re.compile(r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)" + _CLOCK),
     "ordered": re.compile(r"(?P<first>\d\d)(?P<next>\d\d)(?P<year>\d{4})" + _CLOCK),
 }
+# This is as often a version, an account or a date with the year first, so it too is a date only where it is declared.
+SHORT_DATE = re.compile(r"(?P<first>\d\d?)([-.])(?P<next>\d\d?)\2(?P<year>\d\d)" + _CLOCK, re.IGNORECASE)
+_LAST_LISTED_YEAR = 2037  # Arrow knows the changes of clocks that the zone's file lists, and not the rule after them.
 _SERIAL = re.compile(r"\0?([1-9]\d{4}([.,]\d+)?)", re.ASCII)
 _SIMPLE_CLOCK = r"([ T]\d\d:\d\d(:\d\d(\.\d{1,6})?)?)?"
 
@@ -65,7 +70,7 @@ def parse_moment(text: str, *, declared: bool = False) -> Moment | None:
     if declared and (serial := _SERIAL.fullmatch(text)):
         moment = datetime(1899, 12, 30) + timedelta(seconds=round(float(serial[1].replace(",", ".")) * 86400))
         return Moment(dict.fromkeys((DAY_FIRST, MONTH_FIRST), moment), moment.time() != time(), False)
-    for form in [*_FORMS, *_DIGITS_ONLY.values()] if declared else _FORMS:
+    for form in [*_FORMS, SHORT_DATE, *_DIGITS_ONLY.values()] if declared else _FORMS:
         if len(text) < 60 and (match := form.fullmatch(text)):
             parts = match.groupdict()
             values = {order: value for order in (DAY_FIRST, MONTH_FIRST) if (value := _moment(parts, order))}
@@ -109,17 +114,14 @@ def to_moments(texts: pa.Array, kind: pa.DataType, order: str, zone: str | None,
             return None
         if pa.types.is_date(kind):
             return value.date() if value.time() == time() else None
-        try:
-            return (value if value.tzinfo else value.replace(tzinfo=ZoneInfo(zone) if zone else UTC)).astimezone(UTC)
-        except OverflowError:
-            return None
+        return _instant(value, zone)
 
+    if pc.any(pc.starts_with(texts, "0000")).as_py():  # Arrow takes the year 0, which nothing else can read.
+        texts = pc.if_else(pc.starts_with(texts, "0000"), None, texts)
     first = next((value.as_py() for value in texts[:20] if value.is_valid), "")
     done = _from_iso(texts, kind, zone, first) if re.match(r"\d{4}-\d\d-\d\d", first) else None
     if done is None:
         done = _from_iso(_as_iso(texts, order, "" if pa.types.is_date(kind) else _SIMPLE_CLOCK), kind, zone, "")
-    if done is not None and pc.any(pc.starts_with(texts, "0000")).as_py():
-        done = None  # Arrow takes the year 0, which nothing else can read
     return completed(done, texts, kind, one)
 
 
@@ -140,10 +142,22 @@ def _from_iso(texts: pa.Array, kind: pa.DataType, zone: str | None, first: str) 
     if pa.types.is_date(kind) or re.search(r":\d\d.*(Z|[-+]\d\d:?(\d\d)?)$", first):
         return tried(texts, kind)
     local = tried(texts, pa.timestamp("us"))
-    if local is not None and zone:
-        # The hour that a change of clocks skips is left to the slow path.
-        try:
-            local = pc.assume_timezone(local, zone, ambiguous="earliest")
-        except pa.ArrowInvalid:
-            return None
-    return None if local is None else local.cast(kind)
+    return None if local is None else (in_zone(local, zone) if zone else local).cast(kind)
+
+
+def in_zone(local: pa.Array, zone: str) -> pa.Array:
+    """The instants at which the clocks of a zone show these times."""
+    local = local.cast(pa.timestamp("us"), safe=False)
+    listed = pc.if_else(pc.less(local, pa.scalar(datetime(_LAST_LISTED_YEAR + 1, 1, 1))), local, None)
+    try:
+        done = pc.assume_timezone(listed, zone, ambiguous="earliest").cast(TIMESTAMP)
+    except pa.ArrowInvalid:  # One of them is in the hour that a change of clocks skips.
+        done = None
+    return completed(done, local, TIMESTAMP, lambda value: _instant(value, zone))
+
+
+def _instant(value: datetime, zone: str | None) -> datetime | None:
+    try:
+        return (value if value.tzinfo else value.replace(tzinfo=ZoneInfo(zone) if zone else UTC)).astimezone(UTC)
+    except OverflowError:
+        return None

@@ -10,11 +10,13 @@ import pyarrow.compute as pc
 from pilake.pipeline.names import plain_name
 from pilake.sources.cells import says_nothing
 from pilake.sources.file.arrays import holds
-from pilake.sources.file.dates import Moment, parse_moment
+from pilake.sources.file.dates import SHORT_DATE, Moment, parse_moment
 from pilake.sources.file.numbers import Number, parse_number
 from pilake.tax_ids import CNPJ_DIGITS, CPF_DIGITS, has_check_digits
 
 BOOLEANS = {"true": True, "false": False, "verdadeiro": True, "falso": False}
+# A number with a flag, a footnote or a bound, as in `310 p`, `12*`, `7 (1)` and `<5`.
+_FLAGGED = re.compile(r"-?\d[\d.,]*( [a-z]{1,3}| ?\(\w{1,2}\)| ?[*†¹²³]+)|[<>~≤≥] ?\d[\d.,]*")
 _MOST_DISTINCT = 1500
 _SHAPE = bytes.maketrans(b"12345678", b"99999999")
 _CODE = re.compile(
@@ -37,6 +39,8 @@ class Evidence:
     booleans: int = 0
     words: int = 0  # values that are none of these
     codes: int = 0  # the same, with a digit in them
+    flagged: int = 0  # those of the codes that are a number with a flag
+    short_dates: bool = False  # every value could be a date such as 1-2-24
     documents: bool = False  # every value is a valid CPF or CNPJ
 
     def total(self) -> int:
@@ -68,6 +72,9 @@ def gather(texts: pa.Array, *, declared_date: bool = False) -> Evidence:
     dates = sum(bool(parse_moment(text, declared=declared_date)) for text in spread)
     numbers = 0 if declared_date else sum(bool(parse_number(text)) for text in spread)
     flags = sum(text.strip().lower() in BOOLEANS for text in spread)
+    evidence.short_dates = bool(spread) and all(
+        SHORT_DATE.fullmatch(text) and parse_moment(text, declared=True) for text in spread
+    )
     if spread and max(dates, numbers, flags) < len(spread) / 3:
         evidence.words = len(texts)
         return evidence
@@ -83,6 +90,7 @@ def gather(texts: pa.Array, *, declared_date: bool = False) -> Evidence:
             evidence.booleans += count
         elif re.search(r"\d", text) and not re.search(r"[^\W\d]{2} ", text):
             evidence.codes += count
+            evidence.flagged += count * bool(_FLAGGED.fullmatch(text.strip()))
         else:
             evidence.words += count
     evidence.documents = bool(spread) and all(map(_is_document, spread))

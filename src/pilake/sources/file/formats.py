@@ -2,6 +2,7 @@
 
 import io
 import re
+import zipfile
 from collections.abc import Generator, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -19,23 +20,14 @@ from pilake.sources.file.archives import (
     unpacked,
 )
 from pilake.sources.file.delimited import read_delimited
+from pilake.sources.file.foreign import KEEP_RAW, refuse_foreign
+from pilake.sources.file.headers import Headers
 from pilake.sources.file.reading import Reading
 from pilake.sources.packing import ZIP, compression_of
 from pilake.text import glimpse
 
-KEEP_RAW = "To keep it as it is, set `format: raw`."
-_FOREIGN = {
-    rb"\xd0\xcf\x11\xe0": ("an old Excel file, or a workbook with a password", "Save it as xlsx, with no password."),
-    rb"%PDF|\x89PNG|\xff\xd8\xff|GIF8[79]a": ("a PDF or an image", KEEP_RAW),
-    rb"7z\xbc\xaf|Rar!\x1a|\x28\xb5\x2f\xfd|(?s:.{257})ustar": ("a 7z, RAR, zstd or tar archive", "Unpack it first."),
-    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|table|head|meta)\b": (
-        "a web page",
-        "Use the address of the download itself. If Excel opens it as a table, save it from there as xlsx.",
-    ),
-    rb"(\xef\xbb\xbf)?\s*<\?xml": ("XML", f"For invoices, use `source: nfe`. {KEEP_RAW}"),
-    rb"(\xef\xbb\xbf)?\s*OFXHEADER:": ("an OFX statement", "Export it from the bank as CSV or xlsx."),
-    rb"version https://git-lfs": ("a Git LFS pointer", "Run `git lfs pull`."),
-}
+_WORKBOOKS = ("xlsx", "xls", "xlsb", "ods")
+_OLD_OFFICE = b"\xd0\xcf\x11\xe0"
 
 
 def read_any(
@@ -57,6 +49,9 @@ def _read(file: IO[bytes], filename: str, reading: Reading, budget: Budget, dept
     elif start.startswith(ZIP):
         with seekable(file, budget) as whole:
             yield from _read_zip(whole, reading, budget, depth)
+    elif start.startswith(_OLD_OFFICE):
+        with seekable(file, budget) as whole:
+            yield from _read_workbook(whole, "xls", reading)
     else:
         kind = reading.found["format"] = _format(start, filename, reading)
         if kind == "csv":
@@ -83,42 +78,67 @@ def _format(start: bytes, filename: str, reading: Reading) -> str:
     declared, name = reading.settings.format, filename.lower()
     if (start.startswith(b"PAR1") and b"\x15" in start[4:12]) or declared == "parquet":
         return "parquet"
-    for magic, (what, hint) in _FOREIGN.items():
-        if re.match(magic, start):
-            raise reading.refuse(f"this is {what}, which cannot be read as a table.", hint)
-    if start and (declared == "xlsx" or (not declared and name.endswith(".parquet"))):
+    refuse_foreign(start, reading)
+    if start and (declared in _WORKBOOKS or (not declared and name.endswith(".parquet"))):
         raise reading.refuse(f"this is not a whole {declared or 'Parquet'} file.", "Fetch it again, or set `format`.")
-    text = glimpse(start)
-    if not declared and len(re.findall("[\x01-\x08\x0e-\x19\x1c]", text)) > 2 + len(text) / 50:
-        raise reading.refuse("this is not text, or any format that can be read as a table.", KEEP_RAW)
     if declared:
-        return "csv" if declared == "xlsx" else declared
+        return "csv" if declared in _WORKBOOKS else declared
     if name.endswith((".jsonl", ".ndjson")):
         return "jsonl"
-    looks_json = re.match(r'\s*(\{\s*("[^"]*"\s*:|\})|\[\s*(\{|\[|\]\s*$))', text)
+    looks_json = re.match(r'\s*(\{\s*("[^"]*"\s*:|\})|\[\s*(\{|\[|\]\s*$))', glimpse(start))
     return "json" if looks_json or name.endswith((".json", ".geojson")) else "csv"
+
+
+def _read_workbook(file: IO[bytes], kind: str, reading: Reading) -> Iterator[Rows | Reject]:
+    reading.found["format"] = kind
+    if kind == "xlsx":
+        from pilake.sources.file.xlsx import read_workbook
+    else:
+        from pilake.sources.file.calamine import read_workbook
+    return read_workbook(file, reading)
+
+
+def _workbook_format(archive: zipfile.ZipFile, reading: Reading) -> str | None:
+    """None for an archive of files. A document of another kind is refused."""
+    names = set(archive.namelist())
+
+    def start_of(name: str) -> bytes:
+        if name not in names:
+            return b""
+        member = open_member(archive, archive.getinfo(name), reading)
+        with unpacked(member, reading, Budget(limits.ROW_BYTES, None)) as content:
+            return content.read(4096)
+
+    if "[Content_Types].xml" in names and any(name.startswith("xl/") for name in names):
+        if "xl/workbook.bin" in names:
+            return "xlsb"
+        return "Strict xlsx" if b"purl.oclc.org/ooxml/spreadsheetml" in start_of("xl/workbook.xml") else "xlsx"
+    if b"opendocument.spreadsheet" in start_of("mimetype"):
+        return "ods"
+    if "Index/Document.iwa" in names:
+        raise reading.refuse("this is a document of Apple's Numbers or Pages.", "Export the table as xlsx or CSV.")
+    if names & {"mimetype", "[Content_Types].xml"}:
+        raise reading.refuse("this is an office document, and not a workbook.", f"Save its table as xlsx. {KEEP_RAW}")
+    return None
 
 
 def _read_zip(file: IO[bytes], reading: Reading, budget: Budget, depth: int) -> Iterator[Rows | Reject]:
     archive = open_zip(file, reading, budget)
-    names = set(archive.namelist())
-    if (
-        "[Content_Types].xml" in names
-        and any(name.startswith("xl/") for name in names)
-        and "xl/workbook.bin" not in names
-    ):
-        from pilake.sources.file.workbook import read_workbook
-
-        reading.found["format"] = "xlsx"
-        yield from read_workbook(file, reading)
+    if kind := _workbook_format(archive, reading):
+        yield from _read_workbook(file, kind, reading)
         return
-    if names & {"mimetype", "[Content_Types].xml"}:
-        raise reading.refuse("this is an office document other than xlsx.", "Save it as xlsx or CSV.")
     check_depth(depth, reading)
+    headers = Headers()
     for name, member in data_members(archive, reading):
         inner = replace(reading, name=f"{reading.name}/{name}", found={}, probes=[])
         with unpacked(open_member(archive, member, inner), inner, budget) as content:
             try:
-                yield from _read(content, name, inner, budget, depth + 1)
+                for event in _read(content, name, inner, budget, depth + 1):
+                    if not reading.settings.member and (other := headers.unlike(name, event, inner)):
+                        raise reading.refuse(
+                            f"{other} and {name} in it have few columns in common, so they are not one table.",
+                            f'Set `member` to the files to read, as in `member: "{other}"`.',
+                        )
+                    yield event
             finally:
                 reading.found.update(inner.found)

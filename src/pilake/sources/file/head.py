@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from itertools import islice, pairwise
+from itertools import islice, pairwise, takewhile
 
 from pilake.sources.cells import NULLS, SIGN
 from pilake.sources.file.dates import parse_moment
@@ -79,8 +79,9 @@ class Head:
         if self._is_data(top):
             return []
         headers = [top]
-        for line in self.below(top)[:3]:
-            if not self._is_group(headers[-1], line):
+        tiers = self._tiers_below(top)
+        for line in self.below(top)[: max(3, len(tiers))]:
+            if line not in tiers and not self._is_group(headers[-1], line):
                 break
             headers.append(line)
         return headers
@@ -113,7 +114,28 @@ class Head:
             and bool(below)
             and line.number not in self._blank_after
             and self._is_data(below[0], strictly=False)
+            and not any(len(row.filled()) >= self.fill and self._names_columns(row) for row in below[1:4])
         )
+
+    def _tiers_below(self, top: Line) -> list[Line]:
+        """Where the first columns' names are merged downward, the lines that name only the columns of numbers.
+
+        A single line of words is not among them, since it may give the units.
+        """
+        below = self.below(top)
+        tiers = list(takewhile(lambda line: not line.cells[0], below[:6]))
+        rows = below[len(tiers) :]
+        if not (tiers and rows and top.cells[0] and all(row.cells[0] for row in rows[:3])):
+            return []
+        typed = self.typed_below(tiers[-1])
+
+        def names_numbers(line: Line) -> bool:
+            cells = [(at in typed, cell, kind) for at, (cell, kind) in enumerate(self._cells(line)) if cell]
+            named = all(above and (kind == "word" or YEAR.fullmatch(cell)) for above, cell, kind in cells)
+            return named and not self._years_below(line)
+
+        tiers = list(takewhile(names_numbers, tiers))
+        return tiers if len(tiers) > 1 or any(map(self._has_values, tiers)) else []
 
     def _names_columns(self, line: Line, *, years: bool = False) -> bool:
         """Whether a line has a word above every column of numbers or dates, and no value of its own."""

@@ -9,4 +9,4 @@ UNPACKED_RATIO = 500  # deflate itself stops near 1030, and tables rarely pass 5
 UNPACKED_ALLOWANCE = 256 * MIB  # so little that the ratio does not matter
 ARCHIVE_DEPTH = 3
 ARCHIVE_MEMBERS = 100_000
-WORKBOOK_TEXT_BYTES = 256 * MIB  # a workbook's table of distinct texts, which is held in memory
+WORKBOOK_BYTES = 256 * MIB  # what is held in memory: the distinct texts of an xlsx, and all of another workbook

@@ -14,10 +14,11 @@ import pyarrow as pa
 from pilake.errors import ConfigError, DataError
 from pilake.lake.report import Report
 from pilake.pipeline.sources.file import FileSource, ReadSettings
-from pilake.sources.base import Blob, Checkpoint, Event, Reject, Replaces, Rows, SourceContext, Unchanged
+from pilake.sources.base import BLANK_FILES, Blob, Checkpoint, Event, Reject, Replaces, Rows, SourceContext, Unchanged
 from pilake.sources.file.archives import DOCUMENTS
 from pilake.sources.file.choosing import widest
 from pilake.sources.file.formats import read_any
+from pilake.sources.file.headers import Headers
 from pilake.sources.file.reading import Lessons, Reading
 from pilake.sources.locate import Located, locate
 
@@ -59,6 +60,7 @@ class _Load:
         given = spec.model_dump(include=set(ReadSettings.model_fields), exclude_defaults=True)
         self._settings = hashlib.sha256(json.dumps(given).encode()).hexdigest()[:12]
         self._done = self._total = 0
+        self._headers = Headers()
 
     def overwrite(self, files: list[Located]) -> Iterator[Event]:
         whole = self._context.state.get("mode") == "overwrite" and set(self._loaded) == {file.name for file in files}
@@ -97,7 +99,8 @@ class _Load:
     def _is_loaded(self, file: Located) -> bool:
         """By the stamp if it is the same, else by the content. The new stamp then spares the next run."""
         entry = self._loaded.get(file.name)
-        if not entry or entry["settings"] != self._settings:
+        # An append cannot take rows back, so a run that is repeated under new settings must not add them again.
+        if not entry or (entry["settings"] != self._settings and self._spec.mode != "append"):
             return False
         if file.stamp and file.stamp == entry["stamp"]:
             return True
@@ -113,12 +116,16 @@ class _Load:
 
     def _read(self, file: Located) -> Iterator[Event]:
         origins: set[str] = set()
+        rows = rejected = 0
+        reading = Reading(file.name, self._spec, self._report, self._lessons)
         with file.open() as raw:
             content = _Hashing(raw)
             try:
-                for event in self._events(file, content):
+                for event in self._events(file, content, reading):
                     if isinstance(event, Rows | Reject):
                         origins.add(str(event.origin).removeprefix(file.name))
+                        rows += event.data.num_rows if isinstance(event, Rows) else 0
+                        rejected += isinstance(event, Reject)
                         self._report.progress(self._done + min(content.hashed, file.size), self._total or None)
                     yield event
             except DataError:
@@ -126,18 +133,25 @@ class _Load:
                 raise
             digest = content.digest()
         file.check_unchanged()
-        if not origins:
+        if rejected > rows:
+            self._report.warn(f"{file.name}: {rejected:,} of its {rows + rejected:,} rows were rejected.")
+        elif not rows:
             self._report.warn(f"{file.name} has no rows.")
+        is_whole = file.size and not rejected and reading.found.get("format") in ("parquet", "json")
+        if not (rows or is_whole):
+            self._report.count(BLANK_FILES)
         self._done += file.size
         self._report.count("files")
         entry = {"stamp": file.stamp, "sha256": digest, "settings": self._settings, "origins": sorted(origins)}
         self._loaded[file.name] = entry
 
-    def _events(self, file: Located, content: "_Hashing") -> Iterator[Event]:
+    def _events(self, file: Located, content: "_Hashing", reading: Reading) -> Iterator[Event]:
         stream = cast(IO[bytes], content)
         if self._spec.format != "raw":
-            reading = Reading(file.name, self._spec, self._report, self._lessons)
-            yield from read_any(stream, reading, self._context.scratch, file.filename)
+            for event in read_any(stream, reading, self._context.scratch, file.filename):
+                if other := self._headers.unlike(file.name, event, reading):
+                    reading.warn(f"it has few columns in common with {other}. If it is another table, narrow `path`.")
+                yield event
             return
         # A copy, so that what is stored under a hash is what was hashed.
         copy = self._context.scratch / "blob"

@@ -37,6 +37,10 @@ class Number(NamedTuple):
             return self.values.get(mark)
         return self.values["."] if self.is_neutral() else None
 
+    def is_whole(self) -> bool:
+        """Whether it is written with no decimal places, under either mark."""
+        return all(value.as_tuple().exponent == 0 for value in self.values.values())
+
     def is_neutral(self) -> bool:
         return len(self.values) == 2 and self.values["."] == self.values[","]
 
@@ -44,6 +48,8 @@ class Number(NamedTuple):
 def parse_number(text: str) -> Number | None:
     if text.startswith(NATIVE) and _NATIVE.fullmatch(text, 1):
         return Number(dict.fromkeys(".,", Decimal(text[1:])), "", False, False)
+    if text.startswith(("'-", "'+")):  # Exports add the apostrophe, so that a spreadsheet sees no formula.
+        text = text[1:]
     text = re.sub(r"^(-?\d+)[.,]$", r"\1", text) if text.endswith((".", ",")) else text
     match = _WRITTEN.fullmatch(text.translate(_TYPED).strip()) if len(text) < 100 else None
     if not match or (match["unit"] and match["suffix"]):

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from pilake.errors import DataError
 from pilake.sources.base import Reject, Rows
 from pilake.sources.file.choosing import TEXT, by_name, choose_columns, declared_types
+from pilake.sources.file.dates import in_zone
 from pilake.sources.file.documents import Document, json_lines
 from pilake.sources.file.evidence import gather, names_money
 from pilake.sources.file.pieces import utf8_pieces
@@ -110,9 +111,12 @@ def read_parquet(file: IO[bytes], reading: Reading) -> Iterator[Rows]:
         rows = max(1, min(65_536, BATCH_BYTES // (row_bytes + 4 * len(source.schema_arrow) + 1)))
         batches = source.iter_batches(rows, use_threads=False) if source.metadata.num_rows else []
         names = retyped.names(source.schema_arrow.names)
-        for batch in batches or [source.schema_arrow.empty_table()]:
+        zone, local = reading.settings.timezone, _local_times(source)
+        for batch in batches or [pa.RecordBatch.from_pylist([], source.schema_arrow)]:
             for position, name in enumerate(batch.schema.names):
-                if name in names:
+                if zone and name in local and name not in names:
+                    batch = batch.set_column(position, name, in_zone(batch.column(position), zone))
+                elif name in names:
                     texts = pa.array([_cell(value) for value in batch.column(position).to_pylist()], TEXT)
                     batch = batch.set_column(position, name, texts)
             yield retyped.rows(Rows(batch, reading.name))
@@ -121,6 +125,12 @@ def read_parquet(file: IO[bytes], reading: Reading) -> Iterator[Rows]:
             f"this is not a whole Parquet file ({type(error).__name__}).", "Write or fetch it again."
         ) from None
     retyped.finish()
+
+
+def _local_times(source: Any) -> set[str]:
+    """The columns of times that name no zone. Spark's INT96 names none either, but is always in UTC."""
+    instants = {column.path for column in source.schema if column.physical_type == "INT96"}
+    return {one.name for one in source.schema_arrow if pa.types.is_timestamp(one.type) and not one.type.tz} - instants
 
 
 def _cell(value: Any) -> str | None:
