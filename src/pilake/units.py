@@ -20,6 +20,13 @@ def parse_seconds(text: str) -> float:
     return float(match[1]) * _SECONDS[match[2][0]]
 
 
+def format_duration(seconds: float) -> str:
+    """In the largest unit of which there are at least three."""
+    units = (("days", 86400), ("hours", 3600), ("minutes", 60))
+    name, length = next(((name, length) for name, length in units if seconds >= 3 * length), ("s", 1))
+    return f"{round(seconds / length, 1):g} {name}"
+
+
 def format_size(size: float) -> str:
     power = next((power for power in range(4) if size < 1024 ** (power + 1)), 4)
     amount = size / 1024**power

@@ -71,6 +71,7 @@ def test_the_form_offers_every_documented_type_and_loads_no_driver(answer):
     assert set(answer["forms"]) >= DOCUMENTED
     assert answer["forms"]["oracle"]["standard_fields"]["url_schema"]["title"] == "Service name"
     assert set(answer["forms"]["portainer"]["extra_fields"]) == {"environment"}
+    assert set(answer["forms"]["http"]["extra_fields"]) == {"token_url", "scope", "refresh_token", "client_auth"}
     assert {"pyarrow", "duckdb", "deltalake", "pymysql", "pymongo", "docker"}.isdisjoint(answer["modules"])
 
 

@@ -57,6 +57,7 @@ def test_every_way_to_report_a_failure_fails_the_load(project, load):
         {"error": {"code": "BadRequest", "message": {"lang": "en", "value": "broken"}}},
         {"error": "ошибка", "message": "broken", "data": page(2)},
         {"sucesso": False, "mensagem": "broken: erro no item 3", "data": []},
+        {"name": "ValidationError", "error": "broken"},
         {"faultstring": "broken", "faultcode": "SOAP-ENV:Client"},
         {"id": "request-7", "errorCode": 17, "message": "broken", "data": None},
     ]:
@@ -196,9 +197,13 @@ def test_an_empty_page_does_not_end_a_load_that_is_said_to_go_on(project, load):
 
 
 def test_a_count_of_each_page_s_own_records_is_no_total(project, load):
-    assert not load(paged(lambda n, rows: {"count": len(rows), "data": rows}), paging="page").warnings
+    for count in (len, lambda rows: 2, lambda rows: 0):
+        assert not load(
+            paged(lambda n, rows, count=count: {"count": count(rows), "data": rows}), paging="page"
+        ).warnings
     with pytest.raises(DataError, match="Page 2"):
-        load(paged(lambda n, rows: {"count": 2, "data": rows} if n == 1 else {"success": False}), paging="page")
+        answer = paged(lambda n, rows: {"count": 2, "data": rows} if n == 1 else {"status": "error"})
+        load(answer, paging="page", params={"status": "paid"})
     assert ids(project) == ALL
 
 

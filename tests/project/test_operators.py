@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.airflow.test_parsing import in_airflow
+from tests.connectors.servers import Api, serving
 from tests.support.project import Project
 
 pytestmark = pytest.mark.slow
@@ -12,6 +13,7 @@ pytestmark = pytest.mark.slow
 PIPELINE = """
 tags: [finance, daily]
 timeout: 5m
+notify: {webhook: chat}
 bronze:
   people: {source: file, path: people.csv, personal: {subject: cpf, columns: [name]}}
 silver:
@@ -19,7 +21,7 @@ silver:
   people: {sql: FROM bronze.people, purpose: billing}
 gold:
   two: {sql: FROM silver.one, description: The second table.}
-  flaky: {sql: SELECT 1 AS n}
+  flaky: {sql: SELECT 1 AS n, checks: [{name: large, condition: n > 9, on_fail: warn}]}
   broken: {sql: SELECT 1 AS n}
 reports:
   weekly: {to: ana@example.org, sql: FROM gold.two}
@@ -108,9 +110,17 @@ def seen(tmp_path_factory):
     project = Project(folder / "workspace")
     project.pipeline("p", PIPELINE)
     project.write("dags/by_hand.py", DAGS)
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, serving(Api()) as chat:
+        chat.answer = lambda asked: {}
+        patch.setenv("AIRFLOW_CONN_CHAT", chat.url)
         patch.setenv("AIRFLOW__CORE__DAGS_FOLDER", str(project.root / "dags"))
-        return json.loads(in_airflow(project, SCRIPT, folder))
+        return json.loads(in_airflow(project, SCRIPT, folder)) | {"notices": [asked.body for asked in chat.asked]}
+
+
+def test_a_task_sends_its_warnings_to_the_pipeline_s_notify(seen):
+    assert [(notice["task"], notice["warnings"]) for notice in seen["notices"]] == [
+        ("gold.flaky", ["check large failed: 1 row(s)"])
+    ]
 
 
 def test_a_task_s_arguments_beat_default_args_which_beat_the_pipeline_file(seen):

@@ -43,6 +43,12 @@ def _share(value: Any) -> Any:
     raise ValueError("write a share from 0% to 100%, such as 20%")
 
 
+def _positive(duration: timedelta) -> timedelta:
+    if not duration:
+        raise ValueError("it must be more than zero")
+    return duration
+
+
 def as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
@@ -93,6 +99,9 @@ class BronzeSpec(TableSpec):
     max_deletes: Share = Field(default=0.5, ge=0, le=1, description="The share of keys that one load may delete.")
     personal: Personal | None = None
     keep: Duration | None = Field(default=None, description="Upkeep removes loads older than this.")
+    freshness: Annotated[Duration, AfterValidator(_positive)] | None = Field(
+        default=None, description="No new rows for this long is a warning and a notice."
+    )
 
     @model_validator(mode="after")
     def _keyed_settings(self) -> Self:

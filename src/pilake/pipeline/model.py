@@ -24,7 +24,7 @@ AnySource = Annotated[Source, Field(discriminator="source")]
 
 
 class Notify(Spec):
-    """Who hears of a failure."""
+    """Who hears of a failure, and of a new warning."""
 
     email: Names = []
     smtp: str = Field(default="smtp_default", description="The connection of the mail server.")

@@ -26,6 +26,7 @@ from pilake.project.request import Date, Request
 from pilake.project.serving import publish_or_warn
 from pilake.project.stacks import open_stacks
 from pilake.project.table_run import run_table
+from pilake.project.warning_notices import notify_of_warnings
 from pilake.runner.context import Run
 from pilake.stacks.needs import stacks_of
 from pilake.workspace import Workspace
@@ -151,7 +152,14 @@ def run_task(
         return report
     for warning in (*request.warnings, *step.doubts):
         report.warn(warning)
-    return run_table(*found, report, holder=run_id, wait=False)
+    try:
+        run_table(*found, report, holder=run_id, wait=False)
+    except PilakeError:
+        if report.changed:  # What was committed may not be warned of again.
+            notify_of_warnings(*found, report, finished=False)
+        raise
+    notify_of_warnings(*found, report, finished=True)
+    return report
 
 
 def stored_rows(workspace: Workspace, step: Step) -> int | None:

@@ -13,6 +13,7 @@ from pilake.runner.inputs import Inputs, open_inputs, warn_of_new_code
 from pilake.runner.repeats import Repeats
 
 NO_DATA = "nothing has been loaded into its inputs"
+AT_LAST_BUILD = "At its last build: "
 NO_NEW_LOAD = "no new load to read"
 NO_CHANGE = "its inputs and code are as at its last build"
 
@@ -47,7 +48,7 @@ def _reason(run: Run, step: DerivedStep, lake: Lake, report: Report) -> str:
     warn_of_new_code(step, state, report)
     for warning in state.warnings:
         if warning not in report.warnings:
-            report.warn(f"At its last build: {warning}")
+            report.warn(AT_LAST_BUILD + warning)
     return NO_NEW_LOAD if step.incremental else NO_CHANGE
 
 

@@ -16,6 +16,7 @@ from pilake.lake.workers import leave_worker_summary
 from pilake.lake.writing import writing
 from pilake.pipeline.steps import DerivedStep, SourceStep, Step, stored_name
 from pilake.runner.context import Run
+from pilake.runner.freshness import check_freshness
 from pilake.runner.partial_rebuild import rebuild_matching
 from pilake.runner.skipping import reason_to_skip
 
@@ -83,6 +84,7 @@ def _attempts(run: Run, step: Step, lake: Lake, report: Report) -> None:
 
 def _summarise(run: Run, step: Step, lake: Lake, report: Report, error: str | None) -> None:
     earlier = read_summary(lake.store, step.outputs[0])
+    freshness = earlier.get("freshness") if error else check_freshness(step, lake, report)
     facts = {
         "pipeline": step.pipeline,
         "inputs": sorted(set(map(stored_name, step.inputs))),
@@ -98,5 +100,5 @@ def _summarise(run: Run, step: Step, lake: Lake, report: Report, error: str | No
     for table in step.outputs[1:]:
         if side := main and lake.side(table, main):
             update_summary(lake.store, table, step=step.table, **facts, **table_facts(side))
-    update_summary(lake.store, step.outputs[0], step=step.table, **facts, **own)
+    update_summary(lake.store, step.outputs[0], step=step.table, freshness=freshness, **facts, **own)
     leave_worker_summary(run.workspace)

@@ -3,7 +3,7 @@
 import json
 import shutil
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 from pilake.lake.layout import SUMMARIES
@@ -29,7 +29,18 @@ class Table:
     ran: datetime | None
     error: str
     checks: list[CheckResult]
-    warnings: int
+    run_warnings: list[str]
+    due: datetime | None  # When new rows are overdue by its `freshness`.
+
+    @property
+    def warnings(self) -> list[str]:
+        """No run can warn of a table whose pipeline has stopped running, so the page does."""
+        if self.due and self.ran and self.ran <= self.due < datetime.now(UTC):
+            return [
+                *self.run_warnings,
+                "It has had no new rows within its `freshness`, and no run since they were due.",
+            ]
+        return self.run_warnings
 
     @property
     def layer(self) -> str:
@@ -134,7 +145,8 @@ def _table(key: str, facts: dict[str, Any]) -> Table:
         ran=_moment(facts.get("ran_at")),
         error=str(facts.get("error") or ""),
         checks=[CheckResult(check["name"], check["on_fail"], int(check["failed"])) for check in checks],
-        warnings=len(run.get("warnings", [])),
+        run_warnings=[str(warning) for warning in run.get("warnings", [])],
+        due=_moment((facts.get("freshness") or {}).get("due")),
     )
 
 

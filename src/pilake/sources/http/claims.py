@@ -81,10 +81,10 @@ class Tally:
         self._paging = paging
         self._first: Claims | None = None
         self._last: Claims | None = None
-        self._last_count = self._pages = self._read = 0
+        self._last_count = self._page_size = self._pages = self._read = 0
         self._total: Number | None = None
         self._stated_pages: Number | None = None
-        self._counts_pages_alone = True  # So far, each page's total was the number of its own records.
+        self._counts_pages_alone = True  # So far, no total was more than one page holds.
         self._doubts: dict[str, str] = {}
 
     def add(self, claims: Claims, count: int) -> None:
@@ -94,7 +94,8 @@ class Tally:
         if claims.partial:
             self._doubts["partial"] = _doubt(claims.partial, "it is incomplete", "Ask for less, or set `paging`.")
         if claims.total and count:
-            self._counts_pages_alone &= claims.total.value == count
+            self._page_size = self._page_size or count
+            self._counts_pages_alone &= claims.total.value <= max(count, self._page_size)
         if claims.total and (not self._total or claims.total.value > self._total.value):
             self._total = claims.total
         if claims.pages and (count or not self._pages):

@@ -9,7 +9,7 @@ from typing import Any
 
 # The objects beside the records that describe the reply. Any other object is taken for data.
 _ABOUT = re.compile(
-    r"(response|result|search)?_?(meta(data|dados)?|info(rmation)?|headers?|status)|cabecalho|links?|cursors?|query"
+    r"(response|result|search)?_?(meta(data|dados)?|info(rmation)?|headers?|status)|cabecalho|links?|cursors?"
     r"|pag(es?|er|ing|ination|inacao|inas?|eable)(info|data|details|meta(data)?)?"
 )
 _COUNTING_HEADER = re.compile(r"(?i)(?:x-)?(?:wp-|pagination-|paging-)?((?:total|page|current|next|has)[a-z-]*)")

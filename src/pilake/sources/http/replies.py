@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import parse_qsl, urlsplit
 
 import msgspec
 
@@ -17,7 +18,7 @@ from pilake.sources.http.client import Client, Reply
 from pilake.sources.http.envelope import Field, fields_around, fields_of, has_id, header_fields
 from pilake.sources.http.failures import Failure, failure_in, is_data_field, is_error_field
 from pilake.sources.http.retries import Again
-from pilake.sources.jsontext import parse_json
+from pilake.sources.jsontext import as_text, parse_json
 from pilake.sources.records import at_path
 from pilake.text import WINDOWS, EncodingError, to_text
 
@@ -59,7 +60,7 @@ class ReplyReader:
         self._path = None if spec.records is None else spec.records.removeprefix("$").strip(".")
         self._keys: set[str] = set()  # Those of the first reply.
         self._record_keys: set[str] = set()
-        self._keyed = spec.keyed
+        self._was_keyed = False
 
     def read(self, reply: Reply, place: Place) -> Page:
         size, spec = reply.file.stat().st_size, self._spec
@@ -128,7 +129,7 @@ class ReplyReader:
             failure, found = self._failure_of_whole(document, path, place), None
         else:
             # An order's or a job's own status says nothing of the reply, and nor does a filter that is echoed.
-            own = [one for one in fields if one.path not in self._spec.params and not one.in_header]
+            own = [one for one in fields if not one.in_header and not self._is_echo(one)]
             own = [one for one in own if not one.of_entity or found is None or (not found and is_error_field(one.path))]
             failure = failure_in(own, has_records=bool(found))
         if failure is None:
@@ -144,6 +145,11 @@ class ReplyReader:
             f"Page {place.number} of {self._where} {cause}.", f"Check the request and the API's quota. {overrule}"
         )
 
+    def _is_echo(self, field: Field) -> bool:
+        asked = {**dict(parse_qsl(urlsplit(self._client.url).query)), **self._spec.params, **(self._spec.body or {})}
+        name = field.path.rpartition(".")[2]
+        return name in asked and as_text(asked[name]) == as_text(field.value)
+
     def _failure_of_whole(self, document: dict[str, Any], path: str, place: Place) -> Failure | None:
         """The reply has no list, so it is either a failure or one record, whose own fields may be named anything."""
         if self._path == "" and self._spec.records is not None and not self._counted:
@@ -151,7 +157,7 @@ class ReplyReader:
         fields = self._regarded(fields_of(document)) if not shapes.is_keyed(document) else []
         data = set(filter(is_data_field, document))
         known = self._record_keys or self._columns
-        if not path and (data & known or (data and not known and has_id(document))):
+        if not path and data and _is_like(document, known):
             return None
         if has_id(document) and not data and (not known or known >= document.keys()):
             fields = [field for field in fields if is_error_field(field.path) and field.path not in known]
@@ -199,18 +205,20 @@ class ReplyReader:
         )
 
     def _is_keyed(self, found: dict[str, Any], path: str) -> bool:
-        if self._keyed is not None:
-            return self._keyed
+        if self._spec.keyed is not None:
+            return self._spec.keyed
+        if self._was_keyed:
+            return all(isinstance(item, dict) for item in found.values())
         if not path and self._spec.records is not None:  # `records: .` asks for the whole reply as one row.
             return False
         if shapes.is_keyed(found):
-            self._keyed = True
+            self._was_keyed = True
         elif len(found) > 1 and shapes.could_be_keyed(found) and not self._record_keys:
             self._report.warn(
                 f"The object at '{path or '.'}' was read as one row, though its values are alike. "
                 "Set `keyed: true` for a row from each, or `keyed: false`."
             )
-        return bool(self._keyed)
+        return self._was_keyed
 
     def _is_one_record(self, found: dict[str, Any], path: str) -> bool:
         if self._record_keys:
@@ -219,6 +227,13 @@ class ReplyReader:
 
     def _cut(self) -> TransientError:
         return TransientError(f"{self._where} cut the connection in the middle of a reply.", "Run again later.")
+
+
+def _is_like(record: dict[str, Any], known: set[str]) -> bool:
+    """One shared name, such as `name`, does not make a report of a failure one of the table's records."""
+    if has_id(record):
+        return not known or bool(known & record.keys())
+    return known >= record.keys() or 2 * len(known & record.keys()) > len(known)
 
 
 def _is_the_end(failure: Failure, place: Place) -> bool:

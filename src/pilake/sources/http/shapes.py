@@ -37,7 +37,8 @@ def could_be_keyed(value: Any) -> bool:
 def is_keyed(value: Any) -> bool:
     """Whether this is an object of records under their ids."""
     return could_be_keyed(value) and all(
-        (_ID.fullmatch(key) and not _FIELD_NAME.fullmatch(key)) or key in map(as_text, record.values())
+        (_ID.fullmatch(key) and not _FIELD_NAME.fullmatch(key))
+        or (len(value) > 1 and key in map(as_text, record.values()))
         for key, record in value.items()
     )
 
