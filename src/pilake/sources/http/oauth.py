@@ -44,7 +44,8 @@ class OAuth:
         self._tokens = Tokens()
         pair = base64.b64encode(f"{quote_plus(client_id)}:{quote_plus(secret)}".encode()).decode()
         self.secrets = {secret, pair}
-        self._headers, self._client = {"Accept": "application/json"}, {}
+        self._headers = {"Accept": "application/json"}
+        self._client: dict[str, str] = {}  # What names the client in the request's body.
         if secret and extra.get("client_auth") != "body":
             self._headers["Authorization"] = f"Basic {pair}"
         else:
