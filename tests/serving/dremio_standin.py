@@ -19,7 +19,7 @@ import pyarrow as pa
 import sqlglot
 from deltalake import DeltaTable
 from deltalake.exceptions import DeltaError
-from pyarrow import flight
+from pyarrow import dataset, flight
 from sqlglot import exp
 
 EXISTING = "$DREMIO_EXISTING_VALUE$"
@@ -164,6 +164,20 @@ class Catalog:
             raise Refusal(400, "Protocol version 3 is incompatible for Dremio plugin")
         self.versions[path] = table.version()
 
+    def scan(self, path):
+        """As in DeltaLakeScanPrel: a file that any commit since the last checkpoint removed is not read."""
+        table = self.delta(path, self.versions[path])
+        whole, removed = table.to_pyarrow_dataset(), set()
+        for version in range(table.version(), -1, -1):
+            commit = f"_delta_log/{version:020}"
+            if whole.filesystem.get_file_info(f"{commit}.checkpoint.parquet").is_file:
+                break
+            with whole.filesystem.open_input_stream(f"{commit}.json") as log:
+                actions = map(json.loads, log.read().splitlines())
+                removed |= {action["remove"]["path"] for action in actions if "remove" in action}
+        kept = [file for file in whole.get_fragments() if file.path not in removed]
+        return dataset.FileSystemDataset(kept, whole.schema, whole.format, whole.filesystem)
+
     def query(self, sql):
         with duckdb.connect() as database:
             return database.sql(self.expanded(sql, database).sql("duckdb")).to_arrow_table()
@@ -185,9 +199,7 @@ class Catalog:
             if path not in self.entities:
                 raise Refusal(400, f"Object '{path[-1]}' not found")
             if path in self.versions:
-                database.register(
-                    name := f"t{uuid.uuid4().hex}", self.delta(path, self.versions[path]).to_pyarrow_dataset()
-                )
+                database.register(name := f"t{uuid.uuid4().hex}", self.scan(path))
                 inner = exp.select("*").from_(name)
             else:
                 inner = self.expanded(self.entities[path]["sql"], database)

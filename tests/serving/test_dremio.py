@@ -10,6 +10,7 @@ import os
 import pytest
 
 from pilake.errors import ConfigError, PilakeError, TransientError
+from pilake.lake.management import restore_table
 from pilake.pipeline.loading import load_plan
 from pilake.pipeline.serving import TIERS
 from pilake.serving import dremio_api
@@ -111,6 +112,16 @@ def test_publishing_follows_new_rows_columns_and_tables_and_what_is_no_longer_se
         with pytest.raises(RefusedError):
             dremio.execute(f'SELECT * FROM "lake"."{bucket}"."lake".{hidden}')
     dremio.change("DELETE", dremio.at(mine["path"]))
+
+
+def test_a_restored_table_has_its_rows(s3_shop, dremio):
+    s3_shop.run("shop")
+    version = s3_shop.lake.require("gold.revenue").version
+    add_order(s3_shop, 61, "1.00")
+    s3_shop.run("shop")
+    restore_table(s3_shop.lake, "gold.revenue", version)
+    published(s3_shop, dremio.login)
+    assert orders(dremio) == 59
 
 
 def test_a_view_that_dremio_refuses_does_not_hold_back_the_others(s3_shop, dremio):

@@ -66,6 +66,8 @@ def restore(lake: Lake, base: Snapshot, version: int, state: State) -> Snapshot:
             base.delta.restore(version, commit_properties=properties, post_commithook_properties=_HOOKS)
         except CommitFailedError:
             raise ConflictError(f"Another writer changed {base.name} first.", "Try again.") from None
+        # Dremio passes over a file that is added after it was removed, unless a checkpoint has settled the two.
+        base.delta.create_checkpoint()
     return lake.stored(base.name) or base
 
 

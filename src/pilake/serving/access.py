@@ -32,6 +32,10 @@ _OWN_KEY = (
 )
 
 
+class _NotMinioError(ConfigError):
+    pass
+
+
 @dataclass(frozen=True)
 class ReaderKey:
     id: str
@@ -61,13 +65,17 @@ def provide_keys(workspace: Workspace, store: BucketStore, tables: list[str]) ->
         return [ReaderKey(READER, reader_secret(store.s3), tuple(filter(readable.__contains__, tables)))]
     keys = []
     for group in _groups(store, tables):
-        document = minio_policy(store, group)
-        digest = hmac.new(store.s3.secret_key.encode(), json.dumps(document).encode(), "sha256").hexdigest()
-        keys.append(key := ReaderKey(f"pilake{digest[:14]}", digest[24:], tuple(group)))
+        keys.append(key := _key_for(store, group))
         if not _works(store, key):
-            _create(store, key, document)
+            _create(store, key, minio_policy(store, group))
     _revoke(store, lambda key_id, _: key_id not in {key.id for key in keys})
     return keys
+
+
+def _key_for(store: BucketStore, tables: list[str]) -> ReaderKey:
+    document = json.dumps(minio_policy(store, tables)).encode()
+    digest = hmac.new(store.s3.secret_key.encode(), document, "sha256").hexdigest()
+    return ReaderKey(f"pilake{digest[:14]}", digest[24:], tuple(tables))
 
 
 def _create(store: BucketStore, key: ReaderKey, document: dict[str, Any]) -> None:
@@ -107,9 +115,13 @@ def revoke_tables(workspace: Workspace, tables: set[str]) -> None:
 def _revoke(store: BucketStore, unwanted: Callable[[str, list[str]], bool]) -> None:
     for entry in list(store.entries(RECORDS)):
         key_id = entry.key.rpartition("/")[2]
-        if unwanted(key_id, json.loads(store.get(entry.key) or b"[]")):
-            with _admin(store) as admin:
-                admin.delete_service_account(key_id)
+        if unwanted(key_id, tables := json.loads(store.get(entry.key) or b"[]")):
+            try:
+                with _admin(store) as admin:
+                    admin.delete_service_account(key_id)
+            except _NotMinioError:  # A record may be of a key that the server never made.
+                if tables and _works(store, _key_for(store, tables)):
+                    raise
             store.delete([entry.key])
 
 
@@ -123,15 +135,22 @@ def _admin(store: BucketStore) -> Iterator[Any]:
     if not store.s3.endpoint:
         raise ConfigError("Pilake makes read-only keys only on MinIO, and this lake is on AWS.", _OWN_KEY)
     address = urlsplit(store.s3.endpoint)
+    http = urllib3.PoolManager(timeout=120, retries=2, ca_certs=store.s3.ca_file or None)
     client = MinioAdmin(
         endpoint=address.netloc,
         credentials=StaticProvider(store.s3.access_key, store.s3.secret_key),
         region=store.s3.region,
         secure=address.scheme == "https",
-        http_client=urllib3.PoolManager(timeout=120, retries=2, ca_certs=store.s3.ca_file or None),
+        http_client=http,
     )
     server = f"The S3 server at {store.s3.endpoint}"
     try:
+        # Another server would take an admin call for an upload, and might make a bucket called `minio` for it.
+        health = http.request("GET", f"{address.scheme}://{address.netloc}/minio/health/live").status
+        if health >= 500 and health != 501:
+            raise TransientError(f"{server} is not ready ({health}).", "Try again.")
+        if health != 200:
+            raise _NotMinioError(f"{server} is not MinIO, and only there can Pilake make read-only keys.", _OWN_KEY)
         yield client
     except MinioAdminException as error:
         if re.search("Status: 5(?!01)", str(error)):
