@@ -31,7 +31,7 @@ def test_a_cursor_is_chosen_only_where_it_sees_updates(origin):
     time = origin.time_type
     origin.execute(
         f"CREATE TABLE orders (id int PRIMARY KEY, note text, updated_at {time})",
-        f"CREATE TABLE items (line int NOT NULL, order_id int NOT NULL, created_at {time}, PRIMARY KEY (order_id, line))",
+        f"CREATE TABLE items (line int, order_id int, created_at {time}, PRIMARY KEY (order_id, line))",
         f"CREATE TABLE log (note text, updated_at {time})",
         f"CREATE TABLE gaps (id int PRIMARY KEY, atualizado_em {time})",
         "CREATE TABLE codes (code varchar(9) NOT NULL UNIQUE, other int UNIQUE, updated_at text)",
@@ -64,7 +64,8 @@ def test_a_time_that_the_database_sets_needs_no_warning(origin):
     statements = {
         "timestamptz": [
             f"{table})",
-            "CREATE FUNCTION stamp() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.updated_at := now(); RETURN NEW; END'",
+            "CREATE FUNCTION stamp() RETURNS trigger LANGUAGE plpgsql "
+            "AS 'BEGIN NEW.updated_at := now(); RETURN NEW; END'",
             "CREATE TRIGGER stamp BEFORE UPDATE ON orders FOR EACH ROW EXECUTE FUNCTION stamp()",
         ],
         "datetime(6)": [f"{table} ON UPDATE CURRENT_TIMESTAMP(6))"],

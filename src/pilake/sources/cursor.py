@@ -128,7 +128,9 @@ class Cursor:
             self._context.report.count("rows without a cursor", blank)
             if self._top is None:
                 self._context.report.warn(f"No row has a '{self._spec.cursor}', so each load reads them all.")
-        if not self._new and self._saved.get("cursor"):
+        # A remembered row that has been deleted is forgotten, or it would be dropped as known if it came back.
+        forgets = self._spec.deletes and (self._seen.left or self._seen_blank.left)
+        if not (self._new or forgets) and self._saved.get("cursor"):
             return Checkpoint(self._saved)
         return self._checkpoint(final=True)
 

@@ -20,10 +20,13 @@ from pymongo.collection import Collection
 
 from pilake.connections import Connection
 from pilake.errors import ConfigError, DataError, PilakeError, TransientError
+from pilake.lake.names import original_name
+from pilake.pipeline.names import plain_name
 from pilake.pipeline.sources.mongodb import MongodbSource
 from pilake.sources.base import Checkpoint, Event, Rows, SourceContext
 from pilake.sources.cursor import Cursor
 from pilake.sources.fitting import as_moment, choose, declared_types, fit, made_plain
+from pilake.sources.presence import list_keys
 from pilake.sources.records import Records, at_path
 
 BATCH_DOCUMENTS = 10_000  # the server also ends a batch at 16 MiB
@@ -117,7 +120,54 @@ def _increment(
     for rows, _ in _scan(collection, records, origin, others, projection=fields):
         yield cursor.add_blank(rows)
     yield from records.finish()
+    if spec.deletes and context.schema is not None:
+        yield from _keys(collection, records, origin, spec, context, cursor)
     yield cursor.finish()
+
+
+def _keys(
+    collection: "Collection[Any]",
+    records: Records,
+    origin: str,
+    spec: MongodbSource,
+    context: SourceContext,
+    cursor: Cursor,
+) -> Iterator[Event]:
+    key, wanted = [_field(name, context) for name in spec.key], _filter(spec)
+
+    def keys() -> Iterator[pa.Table]:
+        known = context.stored_types()
+        yield pa.schema([(name, known.get(name, pa.string())) for name in key]).empty_table()
+        options: dict[str, Any] = {"projection": {"_id": False} | dict.fromkeys(key, True)}
+        listed = collection.database.list_collections(
+            filter={"name": collection.name}, authorizedCollections=True, nameOnly=True
+        )
+        if [entry["type"] for entry in listed] == ["collection"]:
+            # A scan of another index would miss a document that an update moves within it.
+            options["hint"] = [("_id" if key == ["_id"] and not wanted else "$natural", 1)]
+        for rows, _ in _scan(collection, records, origin, wanted, **options):
+            if set(key) <= set(rows.data.schema.names):
+                yield rows.data.select(key)
+
+    def behind(firsts: list[Any]) -> Iterator[Rows]:
+        if cursor.start is None:
+            return
+        start = _as_bson(cursor.start, cursor.notes["kind"])
+        conditions = [{spec.cursor: _RANGES[cursor.notes["kind"]]}, {spec.cursor: {"$lte": start}}, wanted]
+        # Other text in the lake may stand for a UUID, a number or an object here.
+        if firsts and all(isinstance(value, int) or bson.ObjectId.is_valid(value) for value in firsts):
+            ids = [bson.ObjectId(value) for value in firsts if isinstance(value, str)]
+            conditions.append({key[0]: {"$in": [*firsts, *ids]}})
+        for rows, _ in _scan(collection, records, origin, {"$and": conditions}, projection=spec.fields or None):
+            yield rows
+
+    return list_keys(keys(), behind, context.report)
+
+
+def _field(name: str, context: SourceContext) -> str:
+    """The field that `key` names, as the documents do or as the lake does."""
+    fields = {column.name: original_name(column) for column in context.schema or []}
+    return name if name in fields.values() else fields.get(plain_name(name), name)
 
 
 def _scan(

@@ -31,11 +31,12 @@ def add(
     image: Annotated[str | None, typer.Option(help="Or a connector's image.")] = None,
     command: Annotated[str | None, typer.Option(help="Or a connector's program, with its arguments.")] = None,
     settings: Annotated[list[str] | None, typer.Option("--set", help="A connector's setting, as NAME=VALUE.")] = None,
-    connection: Annotated[str | None, typer.Option(help="The connection with a connector's secrets.")] = None,
+    connection: Annotated[str | None, typer.Option(help="Alone: a database to add. Or a connector's secrets.")] = None,
+    tables: Annotated[str | None, typer.Option(help="A database's tables: names or globs, with commas.")] = None,
     streams: Annotated[str | None, typer.Option(help="Names or globs, with commas between. Default: all.")] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the pipeline file if it exists.")] = False,
 ) -> None:
-    """Show what a data file or an Airbyte connector holds, and write a pipeline that loads it."""
+    """Show what a data file, a database or an Airbyte connector holds, and write a pipeline that loads it."""
     from pilake.cli.adding import print_added, print_streams
     from pilake.project.adding import add_pipeline
     from pilake.workspace import Workspace
@@ -53,12 +54,26 @@ def add(
     }
     given = _given(of_file)
     how = _given({"connector": connector, "manifest": manifest, "image": image, "command": command and _words(command)})
-    if bool(path) == bool(how):
-        raise ConfigError("Name one thing to add.", "Give a path, or --connector, --manifest, --image or --command.")
-    if stray := list(given if how else _given({"set": settings or None, "connection": connection, "streams": streams})):
-        raise ConfigError(f"--{stray[0]} does not apply to {'a connector' if how else 'a file'}.", "Leave it out.")
+    if (path and how) or not (path or how or connection):
+        raise ConfigError(
+            "Name one thing to add.", "Give a path, or --connection, --connector, --manifest, --image or --command."
+        )
+    what = "a file" if path else "a connector" if how else "a database"
+    own = {
+        "a file": given,
+        "a connector": _given({"set": settings or None, "connection": connection, "streams": streams}),
+        "a database": _given({"connection": connection, "tables": tables}),
+    }
+    if stray := [option for options in own.values() for option in options if option not in own[what]]:
+        raise ConfigError(f"--{stray[0]} does not apply to {what}.", "Leave it out.")
     if path:
         print_added(add_pipeline(Workspace.find(), path, name, _given({"mode": mode}) | given, force=force))
+        return
+    if connection and not how:
+        from pilake.cli.adding_database import print_database
+        from pilake.project.adding_database import add_database
+
+        print_database(add_database(Workspace.find(), connection, tables=tables, name=name, mode=mode, force=force))
         return
     from pilake.project.adding_streams import add_streams
 

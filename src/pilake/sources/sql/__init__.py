@@ -11,9 +11,10 @@ from pilake.connections import Connection
 from pilake.errors import ConfigError
 from pilake.pipeline.names import plain_name
 from pilake.pipeline.sources.sql import SqlSource
-from pilake.sources.base import Checkpoint, Event, SourceContext
+from pilake.sources.base import Checkpoint, Event, Rows, SourceContext
 from pilake.sources.catalog import Catalog
 from pilake.sources.cursor import Cursor
+from pilake.sources.presence import list_keys
 from pilake.sources.records import Records
 from pilake.sources.sql.database import Column, Database, Scan
 
@@ -83,15 +84,36 @@ def _increment(
     for batch in database.batches(scan, database.unplaced(column)):
         yield cursor.add_blank(batch.rows(records, origin))
     yield from records.finish()
+    if spec.deletes and context.schema is not None:
+        yield from _keys(database, scan, records, origin, spec, context, cursor.start)
     yield cursor.finish()
 
 
-def _find(scan: Scan, name: str) -> Column:
+def _keys(
+    database: Database, scan: Scan, records: Records, origin: str, spec: SqlSource, context: SourceContext, start: Any
+) -> Iterator[Event]:
+    """The keys are read after the rows, so a key that they lack is truly gone, even where there is no snapshot."""
+    key = [_find(scan, name, "in `key`") for name in spec.key]
+    position, placed = database.position(_find(scan, spec.cursor or ""))
+
+    def behind(firsts: list[Any]) -> Iterator[Rows]:
+        named = {f"key{number}": value for number, value in enumerate(firsts)}
+        among = f" AND {key[0].sql} IN ({', '.join(f':{name}' for name in named)})" if named else ""
+        if start is not None:
+            for batch in database.batches(scan, f"{placed} AND {position} <= :start{among}", {"start": start, **named}):
+                yield batch.rows(records, origin)
+
+    order = key[0].sql if database.scans_can_miss_rows else ""
+    batches = database.batches(replace(scan, columns=key, query=None), position=order)
+    return list_keys((batch.rows(records, origin).data for batch in batches), behind, context.report)
+
+
+def _find(scan: Scan, name: str, role: str = "the cursor") -> Column:
     found = [column for column in scan.columns if column.name == name]
     found = found or [column for column in scan.columns if plain_name(column.name) == plain_name(name)]
     if not found:
         names = ", ".join(column.name for column in scan.columns)
-        raise ConfigError(f"There is no column '{name}' to be the cursor.", f"The columns are: {names}.")
+        raise ConfigError(f"There is no column '{name}' to be {role}.", f"The columns are: {names}.")
     return found[0]
 
 

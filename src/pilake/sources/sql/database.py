@@ -70,6 +70,8 @@ class Database(ABC):
 
     product = ""
     quotes = '""'
+    # With no snapshot, a scan misses a row that an update moves in the index being read. In the key's own, none moves.
+    scans_can_miss_rows = False
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection

@@ -28,6 +28,7 @@ _KINDS = {
 
 class SqlServer(AlchemyDatabase):
     product, package, quotes = "SQL Server", "pymssql", "[]"
+    scans_can_miss_rows = True
     # Deadlock, lock timeout, a database that is starting or moving; from 20000 on, the client's network errors.
     _TRANSIENT = frozenset({921, 922, 1205, 1222, 4221, 40197, 40501, 40613, *range(20002, 20018), 20047})
     _CONFIG = frozenset({102, 156, 207, 208, 229, 230, 911, 916, 1033, 4060, 4104, 8155, 8156, 18456})
