@@ -16,6 +16,10 @@ from pilake.lake.snapshot import Snapshot
 from pilake.lake.types import TIMESTAMP, conform
 from pilake.lake.writing import TableWriter
 from pilake.runner.landing import Landing
+from pilake.settings import Settings
+
+MAX_LACKING = 100_000
+MEMORY = "256MiB"  # Unless PILAKE_SQL_MEMORY is set. The comparison spills well, and runs beside the load's own memory.
 
 
 class PresentKeys:
@@ -36,37 +40,49 @@ class PresentKeys:
         )
         self._file.write_table(conform(keys.rename_columns(list(names)), schema, self._landing.table))
 
-    def add_tombstones(self) -> None:
-        """Give the load a tombstone for each key that bronze shows and the source did not list."""
-        stored, landing = self._writer.base, self._landing
-        if self._file is None or stored is None:
-            return
-        self._file.close()
-        key, present = self._file.schema.names, f"read_parquet({literal(escaped(str(self._path)))})"
-        schema = pa.schema([*self._file.schema, ("_load_id", pa.int64()), (DELETED_AT, TIMESTAMP)])
+    def compare(self, *, unloaded: bool = False) -> tuple[pa.Table, pa.Table]:
+        """Give the load a tombstone for each key that bronze shows and the source did not list.
+
+        The result is the listed keys that bronze does not show: those that it holds as deleted and, if they are asked
+        for, those that it has never had. A second call does nothing.
+        """
+        stored, landing, file, self._file = self._writer.base, self._landing, self._file, None
+        if file is None or stored is None:
+            return pa.table({}), pa.table({})
+        file.close()
+        key, whole = listed(file.schema.names), " AND ".join(f"{identifier(n)} NOTNULL" for n in file.schema.names)
+        schema = pa.schema([*file.schema, ("_load_id", pa.int64()), (DELETED_AT, TIMESTAMP)])
         with (
             Session(self._writer.lake, self._writer.scratch) as session,
             session.explained(f"The keys of {stored.name}"),
         ):
             session.run("SET preserve_insertion_order = false")
+            if self._writer.lake.workspace.settings.sql_memory == Settings({}).sql_memory:
+                session.run(f"SET memory_limit = '{MEMORY}'")
             scan = session.scan(stored, [*selection_of(stored.name, stored, stored).files, *landing.flush()], schema)
-            whole = " AND ".join(f"{identifier(name)} NOTNULL" for name in key)
-            rows = f"(FROM ({scan}) WHERE _load_id >= {stored.state.floor} AND {whole})"
-            dead = f"arg_max({DELETED_AT} NOTNULL, _load_id)"
-            if DELETED_AT in stored.schema.names:
-                back = f"(FROM (FROM {rows} WHERE {DELETED_AT} NOTNULL) SEMI JOIN {present} USING ({listed(key)}))"
-                still_dead = f"{rows} SEMI JOIN {back} USING ({listed(key)}) GROUP BY {listed(key)} HAVING {dead}"
-                self._warn_of_returns(session.count(f"(SELECT 1 FROM {still_dead})"))
-            gone = f"{rows} ANTI JOIN {present} USING ({listed(key)}) GROUP BY {listed(key)} HAVING NOT {dead}"
-            for batch in session.stream(f"SELECT {listed(key)} FROM {gone}"):
-                landing.add_tombstones(batch, datetime.now(UTC))
-
-    def _warn_of_returns(self, count: int) -> None:
-        if count:
-            self._report.warn(
-                f"{count:,} deleted key(s) are back in the source with an old cursor value, so they were not loaded. "
-                f"Update their cursor there, or run `pilake rebuild {self._landing.table}`."
+            # A key's highest mark is its newest row's, and is odd for a tombstone. A listed key adds a NULL.
+            marks = (
+                f"SELECT {key}, _load_id * 2 + ({DELETED_AT} NOTNULL)::INT AS _mark FROM ({scan}) "
+                f"WHERE _load_id >= {stored.state.floor} "
+                f"UNION ALL SELECT {key}, NULL FROM read_parquet({literal(escaped(str(self._path)))})"
             )
+            session.keep(
+                "_differing",
+                f"SELECT {key}, max(_mark) % 2 AS _dead FROM ({marks}) WHERE {whole} GROUP BY ALL "
+                "HAVING (coalesce(_dead, 1) = 1) = bool_or(_mark ISNULL)",
+            )
+            for batch in session.stream(f"SELECT {key} FROM _differing WHERE _dead = 0"):
+                landing.add_tombstones(batch, datetime.now(UTC))
+            returned, new = (
+                session.stream(f"SELECT {key} FROM _differing WHERE {condition} LIMIT {MAX_LACKING + 1}").read_all()
+                for condition in ("_dead = 1", f"_dead ISNULL AND {unloaded}")
+            )
+        if max(len(returned), len(new)) > MAX_LACKING:
+            self._report.warn(
+                f"More than {MAX_LACKING:,} rows lie behind the cursor and are not in bronze. Each run loads that "
+                f"many. To load them all at once, run `pilake state {stored.name} --reset --yes`."
+            )
+        return returned[:MAX_LACKING], new[:MAX_LACKING]
 
 
 def guard_deletions(writer: TableWriter, landing: Landing, share: float, report: Report) -> None:

@@ -33,6 +33,7 @@ from pilake.sources.base import (
     Blob,
     Checkpoint,
     Event,
+    Lacking,
     Present,
     Reject,
     Replaces,
@@ -150,6 +151,9 @@ class Load:
                 self._replaces.add(event.origin)
             case Present():
                 self._present.add(event.keys, [self._column(name, required=False) for name in event.keys.schema.names])
+            case Lacking() if not self._supersedes:
+                # Rows that upkeep or an erasure took out of bronze are not to be fetched again.
+                event.answer(*self._present.compare(unloaded=not (self._spec.keep or self._spec.personal)))
             case Blob():
                 with event.open() as content:
                     self._writer.lake.store.put(f"{table_folder(self._main.table)}/{BLOBS}/{event.name}", content)
@@ -210,7 +214,7 @@ class Load:
         if self._supersedes:  # The load takes the place of all that came before.
             return
         if last:
-            self._present.add_tombstones()
+            self._present.compare()
         share = 1 if self._run.allow_deletes else self._spec.max_deletes
         guard_deletions(self._writer, self._main, share, self._report)
 

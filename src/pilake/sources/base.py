@@ -59,6 +59,16 @@ class Present:
 
 
 @dataclass(frozen=True)
+class Lacking:
+    """Follows the last `Present`, and asks which of those keys bronze does not show, so that their rows can follow.
+
+    Before the source goes on, `answer` is given the keys that bronze holds as deleted, and those that it never had.
+    """
+
+    answer: Callable[[pa.Table, pa.Table], None]
+
+
+@dataclass(frozen=True)
 class Blob:
     """A file to keep byte for byte, at `_files/<name>` in the table's folder."""
 
@@ -91,7 +101,7 @@ class Restart:
     """The source is being read from its start, so this load replaces what the table shows."""
 
 
-Event = Rows | Reject | Replaces | Present | Blob | Checkpoint | Unchanged | Restart
+Event = Rows | Reject | Replaces | Present | Lacking | Blob | Checkpoint | Unchanged | Restart
 
 
 @dataclass(frozen=True)

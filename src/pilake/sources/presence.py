@@ -23,16 +23,29 @@ def list_keys(
     for batch in keys:
         names = batch.schema.names
         yield Present(batch)
-    answers: list[pa.Table] = []
-    yield Lacking(answers.append)
-    if not (wanted := {key for answer in answers for key in _tuples(answer)}):
+    returned: set[tuple[Any, ...]] = set()
+    wanted: set[tuple[Any, ...]] = set()
+
+    def answer(deleted: pa.Table, unloaded: pa.Table) -> None:
+        returned.update(_tuples(deleted))
+        wanted.update(returned, _tuples(unloaded))
+
+    yield Lacking(answer)
+    if not wanted:
         return
     firsts = {key[0] for key in wanted}
     named = len(firsts) <= MAX_NAMED and all(type(value) in (int, str) for value in firsts)
     for rows in behind(sorted(firsts) if named else []):
-        if found := [row for row, key in enumerate(_tuples(rows.data.select(names))) if key in wanted]:
+        found = {key: row for row, key in enumerate(_tuples(rows.data.select(names))) if key in wanted}
+        if found:
+            returned.difference_update(found)
             report.count("rows found behind the cursor", len(found))
-            yield reordered(rows, found)
+            yield reordered(rows, list(found.values()))
+    if returned:  # Without a snapshot, they may have come back during this load.
+        report.warn(
+            f"{len(returned):,} deleted key(s) are back in the source, and their rows have not been read. "
+            f"If the next run says so too, run `pilake state {report.table} --reset --yes`."
+        )
 
 
 def _tuples(keys: pa.Table | pa.RecordBatch) -> Iterator[tuple[Any, ...]]:
