@@ -1,6 +1,6 @@
-"""PostgreSQL against dlt, and MongoDB against a bare pymongo-to-Arrow loop.
+"""PostgreSQL against dlt, `deletes: detect` against a full load, and MongoDB against a bare pymongo-to-Arrow loop.
 
-python -m benchmarks.databases [--rows 1000000] [--only postgres|mongodb]
+python -m benchmarks.databases [--rows 1000000] [--only postgres|deletes|mongodb]
 
 Each figure is a whole process that writes to a local folder. The servers' own CPU time is not counted.
 """
@@ -18,6 +18,7 @@ import pymongo
 import yaml
 
 from benchmarks.measure import PILAKE, measure, peer_python, target
+from pilake import open as open_project
 from tests.support.servers import mongodb_server, postgres_server
 
 MEMORY_MIB = 600
@@ -74,7 +75,7 @@ def run(label, rows, command, tries=1):
 
 def pilake(url, **source):
     def command(folder):
-        (folder / "dags/pipelines").mkdir(parents=True)
+        (folder / "dags/pipelines").mkdir(parents=True, exist_ok=True)
         (folder / "dags/pipelines/shop.yml").write_text(
             yaml.safe_dump({"bronze": {"t": {"connection": "db", **source}}})
         )
@@ -110,6 +111,41 @@ def postgres(rows):
     ]
 
 
+def detecting(db, url, table, tries):
+    """The cheapest later runs without and with `deletes: detect`. Before each, 0.1% of the rows go and 0.1% change."""
+    source = {"source": "sql", "table": table, "mode": "incremental", "cursor": "updated_at", "key": "id"}
+    db.execute(f"ALTER TABLE {table} ADD PRIMARY KEY (id); CREATE INDEX ON {table} (updated_at); ANALYZE {table}")
+    with tempfile.TemporaryDirectory() as name:
+        measure(pilake(url, **source)(Path(name)), cwd=name)
+        plain, detected = [], []
+        for turn in range(tries):
+            db.execute(f"DELETE FROM {table} WHERE id % 1000 = {turn}")
+            for costs, settings in ((plain, {}), (detected, {"deletes": "detect"})):
+                db.execute(f"UPDATE {table} SET quantity = quantity + 1, updated_at = now() WHERE id % 1000 = 999")
+                costs.append(measure(pilake(url, **source, **settings)(Path(name)), cwd=name))
+        sums = "SELECT count(*), sum(id)::BIGINT, sum(quantity)::BIGINT FROM "
+        [ours] = open_project(name).sql(f"{sums} bronze.t").to_arrow().to_pylist()
+        if tuple(ours.values()) != db.execute(sums + table).fetchone():
+            raise RuntimeError(f"bronze differs from {table}")
+    plain, detected = (min(costs, key=lambda cost: cost.cpu) for costs in (plain, detected))
+    print(f"A later run of {table}: {plain}; with deletes: detect, {detected}", flush=True)
+    return plain, detected
+
+
+def deletes(rows):
+    with postgres_server() as server, psycopg.connect(server.url, autocommit=True) as db:
+        db.execute(SALES.format(table="sales", rows=rows))
+        full = run("A full load", rows, pilake(server.url, source="sql", table="sales"), TRIES)
+        plain, detected = detecting(db, server.url, "sales", TRIES)
+        db.execute(SALES.format(table="more", rows=rows * 10))
+        _, large = detecting(db, server.url, "more", 1)
+    print(f"       A whole run with deletes: detect / a full load, CPU: {detected.cpu / full.cpu:.3g}")
+    return [
+        target("What deletes: detect adds / a full load, CPU", (detected.cpu - plain.cpu) / full.cpu, at_most=0.5),
+        target("MiB with deletes: detect at ten times the rows", large.peak_mib, at_most=MEMORY_MIB),
+    ]
+
+
 def order(number):
     return {
         "_id": bson.ObjectId(),
@@ -140,10 +176,11 @@ def mongodb(rows):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000, help="MongoDB gets half as many documents.")
-    parser.add_argument("--only", choices=["postgres", "mongodb"])
+    parser.add_argument("--only", choices=["postgres", "deletes", "mongodb"])
     options = parser.parse_args()
-    met = postgres(options.rows) if options.only != "mongodb" else []
-    met += mongodb(options.rows // 2) if options.only != "postgres" else []
+    met = postgres(options.rows) if options.only in (None, "postgres") else []
+    met += deletes(options.rows) if options.only in (None, "deletes") else []
+    met += mongodb(options.rows // 2) if options.only in (None, "mongodb") else []
     return 0 if all(met) else 1
 
 

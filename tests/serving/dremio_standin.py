@@ -37,6 +37,7 @@ class Catalog:
         self.users, self.tokens, self.entities, self.versions, self.jobs, self.options = {}, set(), {}, {}, {}, {}
         self.ready, self.stuck, self.max_children = True, False, 1 << 30
         self.changes = []
+        self.trusting = True  # Whether its Java has been given the S3 server's private authority.
 
     def handle(self, method, path, query, body, authorization):
         if not self.ready:
@@ -108,7 +109,7 @@ class Catalog:
             self.query(entity["sql"])
         if entity["entityType"] == "source":
             settings = {item["name"]: item["value"] for item in entity["config"]["propertyList"]}
-            if "://" in settings["fs.s3a.endpoint"]:
+            if "://" in settings["fs.s3a.endpoint"] or (entity["config"]["secure"] and not self.trusting):
                 raise Refusal(400, "Could not connect to S3 source. Check your S3 data source settings.")
         self.changes.append(path)
         self.entities[path] = {**entity, "id": self.entities.get(path, {}).get("id") or str(uuid.uuid4())}

@@ -7,6 +7,7 @@ tests' MinIO on 127.0.0.1, as one run with `--network host` does. Its spaces and
 import json
 import os
 
+import certifi
 import pytest
 
 from pilake.errors import ConfigError, PilakeError, TransientError
@@ -122,6 +123,14 @@ def test_a_restored_table_has_its_rows(s3_shop, dremio):
     restore_table(s3_shop.lake, "gold.revenue", version)
     published(s3_shop, dremio.login)
     assert orders(dremio) == 59
+
+
+def test_a_private_authority_is_named_as_the_cause_of_a_refused_source(s3_shop, standin):
+    standin.trusting = False
+    secure = f"https://127.0.0.1:{free_port()}"
+    s3_shop.settings({"PILAKE_READER_ENDPOINT": secure, "PILAKE_S3_CA_FILE": certifi.where()})
+    with pytest.raises(PilakeError, match=r"Could not connect.*trust store"):
+        published(s3_shop, standin.login)
 
 
 def test_a_view_that_dremio_refuses_does_not_hold_back_the_others(s3_shop, dremio):

@@ -15,6 +15,10 @@ from pilake.serving.http import RefusedError
 from pilake.serving.offer import Offer
 
 MARK = "/* Pilake replaces this view when it publishes. */"
+_TRUST = (
+    "Dremio trusts only the authorities in its Java's trust store. Add the certificate in PILAKE_S3_CA_FILE there, "
+    "as docs/serving.md shows."
+)
 
 
 def publish_dremio(dremio: Dremio, offer: Offer) -> list[str]:
@@ -32,7 +36,12 @@ def publish_dremio(dremio: Dremio, offer: Offer) -> list[str]:
     problems, queries, stale = [], {}, offer.stale_tables()
     for number, key in enumerate(offer.keys, 1):
         source = "lake" if number == 1 else f"lake_{number}"
-        _provide_source(dremio, source, _source_config(offer, store, key))
+        try:
+            _provide_source(dremio, source, _source_config(offer, store, key))
+        except RefusedError as error:
+            if not (store.s3.ca_file and offer.endpoint.startswith("https:")):
+                raise
+            raise ConfigError(error.message, _TRUST) from None
         for table in filter(offer.schemas.__contains__, key.tables):
             path = [source, store.bucket, *f"{store.prefix}/{table_folder(table)}".strip("/").split("/")]
             try:
