@@ -77,7 +77,7 @@ def test_the_lake_page(project):
 def test_the_page_on_changing_a_pipeline(project):
     write_workspace(project.root, examples=True)
     output = shell(project, blocks("docs/changing.md", "sh")[0])
-    assert "values changed: revenue" in output and "Renamed gold.revenue to gold.takings" in output
+    assert "784.8000" in output and "This was a dry run" in output and "Renamed gold.revenue to gold.takings" in output
 
 
 @pytest.mark.slow

@@ -11,6 +11,7 @@ import pytest
 import pilake
 from pilake.errors import ConfigError, TransientError
 from pilake.lake.writing import TableWriter
+from pilake.project.renaming import rename_table
 from pilake.project.tables import drop_table, reset_progress, restore_version
 from pilake.runner import parts
 from pilake.sources.airbyte import direct
@@ -252,3 +253,16 @@ def test_a_full_refresh_that_equals_the_last_stores_nothing_beside_one_that_diff
     crm.add(orders=[2])
     assert crm.run().written == 2
     assert [crm.project.lake.require(f"bronze.crm_{name}").state.load_id for name in ("users", "orders")] == [1, 2]
+
+
+def test_a_renamed_source_keeps_every_stream_and_their_shared_position(crm):
+    crm.declare(BOTH, {"state": "GLOBAL"}, mode="incremental")
+    crm.add(users=[1], orders=[10])
+    crm.run()
+    (file,) = crm.project.root.glob("dags/pipelines/*.yml")
+    file.write_text(file.read_text().replace("  crm:", "  erp:"))
+    rename_table(crm.project.workspace, "bronze.crm", "bronze.erp")
+    crm.add(users=[2], orders=[11])
+    assert crm.project.run(file.stem)["bronze.erp"].written == 2
+    both = "SELECT id FROM bronze.erp_users UNION ALL SELECT id FROM bronze.erp_orders ORDER BY id"
+    assert crm.project.rows(both) == [(1,), (2,), (10,), (11,)]

@@ -193,12 +193,14 @@ def test_a_rename_that_cannot_be_right_changes_nothing(project, old, new, messag
     assert (ids(project), project.lake.rename) == ([1], None)
 
 
+@pytest.mark.slow
 def test_the_commands_mark_a_table_with_no_pipeline_until_it_is_renamed(project):
     declare(two_loads(project), log="journal")
     marked = [
         line.split()[0] for line in project.cli("tables").stdout.splitlines() if line.rstrip().endswith("pipeline")
     ]
     assert marked == ["silver.log", "silver.log_rejects"]
+    assert "`pilake rename silver.log silver.journal --yes`" in check_workspace(project.workspace).warnings[0]
     page = LakePage(project.workspace)
     assert page.html()[1].count(">no pipeline<") == 1 and "No pipeline writes" in page.html("silver.log")[1]
     asked = project.cli("rename", "silver.log", "silver.journal")

@@ -113,6 +113,11 @@ VALID = {
     "of_star": {"sql": "SELECT a FROM silver.starred"},
     "accents": {"sql": 'SELECT total AS "Preço", id, id, count(*) FROM bronze.orders GROUP BY ALL'},
     "of_accents": {"sql": "SELECT preco, id_1, count_star FROM silver.accents", "checks": [{"not_null": "Preço"}]},
+    "odd": {
+        "sql": "SELECT uuid() AS u, INTERVAL 1 DAY AS i, NULL AS n, MAP {'a': 1} AS m, sum(1) AS h, '1'::JSON AS j"
+    },
+    "of_odd": {"sql": "SELECT upper(u) || i || n AS t, m['a'] + h AS v, j->>'$' AS k FROM silver.odd"},
+    "dated": {"sql": "SELECT id, {{ ds }} AS day FROM silver.orders WHERE total > 0 OR city = '{{ ds }}'"},
     "by_name": {"sql": "SELECT id FROM silver.orders UNION ALL BY NAME SELECT city FROM silver.orders"},
     "of_by_name": {"sql": "SELECT upper(city) AS city, if(id > 0, date('2026-01-01'), NULL) FROM silver.by_name"},
     "file": {"sql": "FROM 'orders.csv'"},

@@ -31,9 +31,9 @@ def everything(project):
     return sorted((entry.key, entry.etag) for entry in entries), local, project.workspace.dotenv
 
 
-def preview(project, name="p"):
+def preview(project, name="p", **request):
     before = everything(project)
-    found = preview_pipeline(project.workspace, name, Request(), project.options.get("spark"))
+    found = preview_pipeline(project.workspace, name, Request(**request), project.options.get("spark"))
     assert everything(project) == before
     return {one.report.table: one for one in found}
 
@@ -84,6 +84,14 @@ def test_the_preview_is_what_the_run_then_does(project, keys, expected):
     assert keys == {"write": "append"} or not any(one.difference for one in preview(project).values())
 
 
+def test_a_rebuild_shows_what_new_code_would_do_to_the_loads_already_read(project):
+    keys = {"write": "upsert", "key": "id", "incremental": True}
+    first_run(engine := Engine("duckdb", project), **keys)
+    declare(engine, "SELECT id, city, total + 1 AS total FROM bronze.orders", **keys)
+    for request, changed in (({}, 0), ({"rebuild": True}, 3), ({"where": "city = 'Natal'"}, 1)):
+        assert counts(preview(project, "silver.orders", **request)["silver.orders"]) == (0, changed, 0, 3)
+
+
 def test_a_table_with_a_long_log_and_a_new_one_with_pseudonyms(project):
     first_run(engine := Engine("duckdb", project), write="append")
     for _ in range(11):
@@ -95,6 +103,7 @@ def test_a_table_with_a_long_log_and_a_new_one_with_pseudonyms(project):
     assert found["gold.hidden"].new and counts(found["gold.hidden"]) == (3, 0, 0, 3)
 
 
+@pytest.mark.slow
 def test_the_command_prints_columns_rows_and_what_would_fail(project):
     first_run(engine := Engine("duckdb", project), checks=[{"unique": "id"}])
     declare(engine, "SELECT id, upper(city) AS city, total / 4 AS total FROM bronze.orders", checks=[{"unique": "id"}])

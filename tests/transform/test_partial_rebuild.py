@@ -127,6 +127,7 @@ def test_what_cannot_be_rebuilt_in_part_is_refused(tale, table, keys, condition,
     assert tale.version == 0
 
 
+@pytest.mark.slow
 def test_the_command_counts_first_and_rewrites_only_the_files_that_match(any_lake):
     tale = Story(Engine("duckdb", any_lake))
     tale.declare(SCHEMA, **MODES["append"])

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pilake.errors import ConfigError, PilakeError
 from pilake.lake.catalog import Lake
 from pilake.lake.snapshot import Snapshot
-from pilake.pipeline.loading import load_plan
+from pilake.lake.summaries import read_summary
+from pilake.pipeline.loading import is_declared, load_plan
 from pilake.pipeline.plan import Plan
 from pilake.pipeline.purposes import lineage
 from pilake.pipeline.steps import DerivedStep, Step
@@ -30,7 +31,9 @@ def check_workspace(workspace: Workspace) -> Checked:
     warn_of_cpfs(plan, workspace)
     stored, warnings = None, []
     try:
-        stored = _stored_tables(workspace, plan)
+        lake = Lake(workspace)
+        stored = _stored_tables(lake, plan)
+        _warn_of_renames(lake, plan, stored)
     except (PilakeError, OSError) as error:
         warnings.append(f"warning: Nothing was checked against the stored tables, which cannot be read. {error}")
     bind_plan(workspace, plan, stored)
@@ -43,12 +46,24 @@ def check_workspace(workspace: Workspace) -> Checked:
     )
 
 
-def _stored_tables(workspace: Workspace, plan: Plan) -> dict[str, Snapshot]:
-    lake = Lake(workspace)
+def _stored_tables(lake: Lake, plan: Plan) -> dict[str, Snapshot]:
     present = set(lake.names())
     with ThreadPoolExecutor(4) as pool:
         found = pool.map(lake.snapshot, [table for table in plan.owners if table in present])
         return {snapshot.name: snapshot for snapshot in found if snapshot}
+
+
+def _warn_of_renames(lake: Lake, plan: Plan, stored: dict[str, Snapshot]) -> None:
+    """A table whose name is changed only in its file starts from nothing, and its readers take all its rows for new."""
+    summaries = [read_summary(lake.store, table) for table in lake.names() if not is_declared(plan, table)]
+    for step in (step for step in plan.steps.values() if not stored.keys() & set(step.outputs)):
+        own = {one["step"] for one in summaries if one.get("pipeline") == step.pipeline and "step" in one}
+        if left := sorted(table for table in own if table.partition(".")[0] == step.layer):
+            step.complain(
+                f"{step.table} is new, and no pipeline writes {' or '.join(left)} any more. If it is the same table, "
+                f"keep its rows and progress with `pilake rename {left[0]} {step.table} --yes` before the next run.",
+                warning=True,
+            )
 
 
 def _warn_of_false_versions(plan: Plan, stored: dict[str, Snapshot]) -> None:

@@ -23,6 +23,7 @@ from pilake.privacy.keys import SETTING
 from pilake.project.stacks import after_start, open_stacks
 from pilake.project.unexpected import explained
 from pilake.runner.context import Run
+from pilake.runner.partial_rebuild import rebuild_matching
 from pilake.runner.skipping import reason_to_skip
 from pilake.runner.stacks import with_stacks
 from pilake.stacks.needs import stacks_of
@@ -67,7 +68,7 @@ def _preview(run: Run, step: DerivedStep, lake: AsideLake, scratch: Path, previe
     lake.store.folder = scratch  # A build that is confined may read only its own scratch folder.
     before, report = lake.stored(step.table), preview.report
     preview.new, preview.personal = before is None, preview.personal or bool(before and before.state.privacy)
-    report.skipped = reason_to_skip(run, step, lake, report)
+    report.skipped = reason_to_skip(run, step, lake, report) if run.where is None else ""
     if not report.skipped:
         _build(run, step, lake, scratch, report)
     if after := lake.stored(step.table):
@@ -82,7 +83,8 @@ def _build(run: Run, step: DerivedStep, lake: AsideLake, scratch: Path, report: 
             with_stacks(run, step, wait=True, after_start=after_start) as ready,
             nullcontext() if step.code.queries() else hold_lock(lake.real.store, step.table),
         ):
-            run.policy.build(ready, step, TableWriter(lake, step.table, scratch, lambda: None), report)
+            build = run.policy.build if run.where is None else rebuild_matching
+            build(ready, step, TableWriter(lake, step.table, scratch, lambda: None), report)
     finally:
         if stacks := stacks_of(step, run.workspace):
             open_stacks(run.workspace).release(run.id, stacks)

@@ -76,17 +76,24 @@ def rebuild(
     ] = None,
     date: DateOption = None,
     param: ParamOption = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show how the table would change.")] = False,
     yes: Annotated[bool, typer.Option("--yes", help="Do it.")] = False,
 ) -> None:
     """Build a table again from nothing, with its present settings."""
     from pilake.pipeline.loading import load_plan
     from pilake.project.request import Request, parse_date
-    from pilake.project.running import stored_rows
+    from pilake.project.running import preview_pipeline, stored_rows
     from pilake.project.tables import matching_rows
 
     workspace = Workspace.find()
     step = load_plan(workspace).step(table)
     request = Request(date=parse_date(date), params=_params(param), tables=[step.table], rebuild=True)
+    if where is not None:
+        request = replace(request, rebuild=False, where=where)
+    if dry_run and step.layer == "bronze":
+        raise ConfigError("A dry run reads no source, so it cannot show the rebuild of a bronze table.")
+    if dry_run:
+        raise typer.Exit(print_previews(preview_pipeline(workspace, step.pipeline, request)))
     if where is not None:
         matching, total = matching_rows(workspace, step.table, where)
         first = " It would first read its new loads, as a run does." if getattr(step, "incremental", ()) else ""
@@ -95,7 +102,7 @@ def rebuild(
             f"This would replace {matching:,} of the {total:,} row(s) of {step.table} with the matching rows that its "
             f"inputs give now.{first}",
         )
-        raise typer.Exit(_run_here(workspace, step.pipeline, replace(request, rebuild=False, where=where)))
+        raise typer.Exit(_run_here(workspace, step.pipeline, request))
     rows = stored_rows(workspace, step)
     now = "nothing"
     if rows is not None:
