@@ -68,13 +68,27 @@ def test_every_way_to_report_a_failure_fails_the_load(project, load):
     assert ids(project) == ALL
 
 
+def test_a_failure_is_not_taken_for_a_record_or_for_the_end(project, load):
+    load(lambda asked: FIVE)
+    down = {"success": False, "message": "broken"}
+    for answer in [
+        paged(lambda n, rows: [{"errorCode": "X", "message": "broken"}] if n == 2 else rows),
+        paged(lambda n, rows: {"data": {"error": "broken"} if n == 2 else rows}),
+        paged(lambda n, rows: down if n == 3 else {"data": rows[: 3 - n], "total_pages": 3}),
+    ]:
+        with pytest.raises(DataError, match="broken"):
+            load(answer, paging="page")
+    assert ids(project) == ALL
+    assert "3 pages" in load(lambda asked: [{"page": 1, "pages": 3}, page(1)], records="1").warnings[0]
+
+
 def test_graphql_errors_beside_partial_data_fail_the_load(project, load, monkeypatch):
     load(lambda asked: {"data": {"orders": FIVE}, "errors": []})
     partial = {"data": {"orders": FIVE[:2]}, "errors": [{"message": "Shard 2 is down", "path": ["orders", 2]}]}
     for records, streamed_from in itertools.product(("data.orders", None), (1 << 20, 20)):
         monkeypatch.setattr("pilake.sources.http.pages.STREAM_BYTES", streamed_from)
         monkeypatch.setattr("pilake.sources.http.replies._OUTLINE_BYTES", 70)
-        with pytest.raises(DataError, match="'errors' beside its records, and says \"Shard 2 is down\""):
+        with pytest.raises(DataError, match="\\('errors'\\) beside its records, and says \"Shard 2 is down\""):
             load(lambda asked: partial, records=records, method="POST", body={"query": "{orders {id}}"})
     assert ids(project) == ALL
     assert not load(records="data.orders", disregard="errors").warnings
@@ -142,6 +156,8 @@ FURTHER = {
     "Portuguese total": lambda n, more: {"paginação": {"totalRegistros": "5"}},
     "GraphQL": lambda n, more: {"pageInfo": {"hasNextPage": bool(more), "endCursor": "x"}},
     "Spring": lambda n, more: {"number": n - 1, "first": n == 1, "last": n >= 3},
+    "Hydra": lambda n, more: {"hydra:view": {"hydra:next": more}},
+    "pages left": lambda n, more: {"paginasRestantes": max(0, 3 - n)},
     "Laravel": lambda n, more: {"meta": {"current_page": n, "last_page": 3}},
     "Slack": lambda n, more: {"ok": True, "response_metadata": {"next_cursor": "abc" if more else ""}},
 }
@@ -184,6 +200,7 @@ def test_paging_that_misses_or_repeats_records_is_a_warning(load):
         (paged(lambda n, rows: {"data": rows if n < 3 else [], "totalElements": 5}), "page", "and 4 were read"),
         (paged(lambda n, rows: {"data": page(2 * n - 1), "page": 2 * n - 1}), "page", "at page 3, where 2 was due"),
         (paged(lambda n, rows: {"data": rows, "incomplete_results": n == 1}), "page", "it is incomplete"),
+        (paged(lambda n, rows: {"content": page(n + 1), "totalPages": 3}), "page", "the records ended on page 2"),
         (by_offset, "offset", "Pages may overlap"),
         (lambda asked: {"data": page(1), "to": None, "has_more": True}, {"type": "cursor", "next": "to"}, "more pages"),
     ]:

@@ -26,6 +26,7 @@ _MORE = re.compile(
     r"(has|is)?(more|next)(pages?|results|items|records|data)?(available|exists?)?|moreitemsincollection"
     r"|(tem|possui|ha|existe)(mais|proxim[ao])(paginas?|registros|itens)?"
 )
+_REMAINING = re.compile(rf"(pages|paginas|{_THINGS})(remaining|left|restantes)|remaining(pages|{_THINGS})")
 _PARTIAL = re.compile(r"(is)?truncated|incomplete(results)?|partial(results)?|timedout|exceededtransferlimit")
 _LAST = re.compile(r"(is)?last(page)?|done|ultima(pagina)?|endofstream")
 _FIRST = re.compile(r"(is)?first(page)?|primeira(pagina)?")
@@ -54,7 +55,8 @@ class Claims:
         self.offset = next(iter(self._numbers(_OFFSET)), None)
         self.partial = self._flag(_PARTIAL, True)
         self.not_first = self._flag(_FIRST, False)
-        self.more = self._flag(_MORE, True) or self._flag(_LAST, False)
+        remaining = (number.field for number in self._numbers(_REMAINING) if number.value)
+        self.more = self._flag(_MORE, True) or self._flag(_LAST, False) or next(remaining, None)
         self.is_last = not self.more and bool(self._flag(_MORE, False) or self._flag(_LAST, True))
         pointers = [] if self.is_last else [field for field in self._fields if _points_on(field)]
         self.pointer = next(iter(pointers), None)
@@ -82,6 +84,7 @@ class Tally:
         self._first: Claims | None = None
         self._last: Claims | None = None
         self._last_count = self._page_size = self._pages = self._read = 0
+        self._last_filled = 0  # The number of the last page that had records.
         self._total: Number | None = None
         self._stated_pages: Number | None = None
         self._counts_pages_alone = True  # So far, no total was more than one page holds.
@@ -102,10 +105,15 @@ class Tally:
             self._stated_pages = claims.pages
         self._last, self._last_count = claims, count
         self._pages, self._read = self._pages + 1, self._read + count
+        self._last_filled = self._pages if count else self._last_filled
 
     @property
     def lacks_pages(self) -> bool:
         return bool(self._stated_pages and self._pages < self._stated_pages.value and self._total_is_unmet(True))
+
+    @property
+    def expects_more(self) -> bool:
+        return self.lacks_pages or self._total_is_unmet(False) or bool(self._last and self._last.more)
 
     @property
     def is_complete(self) -> bool:
@@ -137,8 +145,8 @@ class Tally:
             return _doubt(self._total.field, said, f"{advice} With `total` under it, a short load fails.")
         if paging and paging.more:
             return None
-        if self._stated_pages and self.lacks_pages and (self._read or self._stated_pages.value > 1):
-            said = f"there are {self._stated_pages.value:,} pages, and the load ended after {self._pages:,}"
+        if self._stated_pages and self._stated_pages.value > max(self._last_filled, 1) and self._total_is_unmet(True):
+            said = f"there are {self._stated_pages.value:,} pages, and the records ended on page {self._last_filled:,}"
             return _doubt(self._stated_pages.field, said, advice)
         # Many APIs point to a next page whether or not there is one, which matters only if it was not asked for.
         unfollowed = self._last_count and not (paging and (paging.type != "link" or paging.next))

@@ -9,7 +9,7 @@ from typing import Any
 
 # The objects beside the records that describe the reply. Any other object is taken for data.
 _ABOUT = re.compile(
-    r"(response|result|search)?_?(meta(data|dados)?|info(rmation)?|headers?|status)|cabecalho|links?|cursors?"
+    r"(response|result|search)?_?(meta(data|dados)?|info(rmation)?|headers?|status)|cabecalho|links?|cursors?|view"
     r"|pag(es?|er|ing|ination|inacao|inas?|eable)(info|data|details|meta(data)?)?"
 )
 _COUNTING_HEADER = re.compile(r"(?i)(?:x-)?(?:wp-|pagination-|paging-)?((?:total|page|current|next|has)[a-z-]*)")
@@ -31,7 +31,7 @@ class Field:
 @lru_cache(maxsize=4096)
 def word_of(name: str) -> str:
     """One spelling for `totalPáginas`, `total_paginas` and `Total-Paginas`."""
-    return re.sub(r"[^a-z0-9]", "", unicodedata.normalize("NFKD", name).lower())
+    return re.sub(r"[^a-z0-9]", "", unicodedata.normalize("NFKD", name).lower().removeprefix("hydra:"))
 
 
 def has_id(value: Mapping[str, Any]) -> bool:
@@ -40,6 +40,9 @@ def has_id(value: Mapping[str, Any]) -> bool:
 
 def fields_around(document: Any, records: str, above: str = "") -> Iterator[Field]:
     """The fields of each object on the way to the records, outermost first."""
+    if isinstance(document, list) and records.isdecimal():  # The records may follow an object that describes them.
+        for place, item in enumerate(document[: int(records)]):
+            yield from fields_of(item, f"{above}{place}.") if isinstance(item, dict) else ()
     if not isinstance(document, dict) or not records:
         return
     step, _, rest = (records, "", "") if records in document else records.partition(".")

@@ -34,7 +34,7 @@ class OAuth:
         extra = {name: str(value).strip() for name, value in connection.extra.items() if name in EXTRAS and value}
         self._conn_id, self._http, self._quoting = connection.id, http, quoting
         self._url = urljoin(api_url, extra["token_url"])
-        self._wanted = {name: extra[name] for name in ("scope", "audience") if name in extra}
+        self._wanted: dict[str, str] = {name: extra[name] for name in ("scope", "audience") if name in extra}
         self._granted_for = f"{self._url} {self._wanted}"
         client_id = connection.login or extra.get("client_id", "")
         secret = connection.password or extra.get("client_secret", "")

@@ -64,7 +64,8 @@ class Pager:
             raise DataError(f"{self._where} has more than {self._pages:,} pages.", "If so it is, raise `max_pages`.")
         past_end = (404, 416, 400) if self._was_short else (404, 416)
         probing = bool(self._counted and self._pages and not self._paging.more)
-        place = Place(self._pages + 1, probing, seems_past_end=self._was_short or self._tally.is_complete)
+        seems_past_end = self._tally.is_complete or (self._was_short and not self._tally.expects_more)
+        place = Place(self._pages + 1, probing, seems_past_end)
 
         def read(reply: Reply) -> Page | None:
             return None if reply.status >= 400 else self._reader.read(reply, place)
@@ -73,7 +74,7 @@ class Pager:
         if page is None:
             return None
         if page.records and not self._is_new(to_json(page.records)):
-            if self._counted and place.seems_past_end:
+            if self._counted and (self._was_short or seems_past_end):
                 return None
             raise self._loop("gave the same page twice")
         self._pages += 1

@@ -122,10 +122,12 @@ class ReplyReader:
 
     def _reports_no_records(self, document: Any, path: str, fields: list[Field], place: Place) -> bool:
         """Raises the failure that the reply reports, unless that is only the API's way to say that nothing is left."""
-        if not isinstance(document, dict):
+        found = at_path(document, path) if path else document
+        if failure := self._failure_as_record(found, path, document):
+            found = None
+        elif not isinstance(document, dict):
             return False
-        found = at_path(document, path) if path else None
-        if not path or (self._spec.records is None and is_error_field(path.rpartition(".")[2])):
+        elif not path or (self._spec.records is None and is_error_field(path.rpartition(".")[2])):
             failure, found = self._failure_of_whole(document, path, place), None
         else:
             # An order's or a job's own status says nothing of the reply, and nor does a filter that is echoed.
@@ -136,7 +138,7 @@ class ReplyReader:
             return False
         if not found and _is_the_end(failure, place):
             return True
-        cause = f"has {failure.sign} {'beside its' if found else 'in place of'} records"
+        cause = f"reports a failure ({failure.sign}) {'beside its' if found else 'in place of'} records"
         cause += self._client.quoting(failure.message)
         overrule = overruling(failure.sign) if path else "If that is the data, set `records: .`"
         if failure.may_pass:
@@ -144,6 +146,17 @@ class ReplyReader:
         raise DataError(
             f"Page {place.number} of {self._where} {cause}.", f"Check the request and the API's quota. {overrule}"
         )
+
+    def _failure_as_record(self, found: Any, path: str, document: Any) -> Failure | None:
+        """A report of a failure may stand where the records should, alone or as a list of one."""
+        known = self._record_keys or self._columns
+        is_listed = isinstance(found, list) and len(found) == 1 and bool(known)
+        only = found[0] if is_listed else found
+        if not isinstance(only, dict) or only is document or has_id(only) or any(map(is_data_field, only)):
+            return None
+        if known >= only.keys() or (self._spec.records is not None and not path):
+            return None
+        return failure_in(self._regarded(fields_of(only, f"{path}." if path else "")), has_records=False)
 
     def _is_echo(self, field: Field) -> bool:
         asked = {**dict(parse_qsl(urlsplit(self._client.url).query)), **self._spec.params, **(self._spec.body or {})}
@@ -211,9 +224,10 @@ class ReplyReader:
             return all(isinstance(item, dict) for item in found.values())
         if not path and self._spec.records is not None:  # `records: .` asks for the whole reply as one row.
             return False
-        if shapes.is_keyed(found):
+        may_be = len(found) > 1 and not self._record_keys and shapes.could_be_keyed(found)
+        if shapes.is_keyed(found) or (may_be and self._counted):
             self._was_keyed = True
-        elif len(found) > 1 and shapes.could_be_keyed(found) and not self._record_keys:
+        elif may_be:
             self._report.warn(
                 f"The object at '{path or '.'}' was read as one row, though its values are alike. "
                 "Set `keyed: true` for a row from each, or `keyed: false`."
