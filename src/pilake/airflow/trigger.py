@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 _TYPES = {bool: "boolean", int: "integer", float: "number", str: "string"}
 _SWITCHES = {
-    "rebuild": "Build the tables again from nothing. Bronze then holds only what its source holds now.",
+    "rebuild": "Build the tables again from nothing. Bronze loses its earlier loads, and history its versions.",
     "force": "Also build the tables that would be skipped.",
     "allow_deletes": "Go on with deletions that a table has stopped to ask about.",
 }

@@ -11,6 +11,13 @@ def original_name(column: pa.Field) -> str:
     return (column.metadata or {}).get(ORIGINAL, column.name.encode()).decode()
 
 
+def stored_field(schema: pa.Schema, name: str) -> pa.Field | None:
+    """The column that somebody names as the source does, or as the lake does."""
+    own = [column for column in schema if not column.name.startswith("_")]
+    by_source = (column for column in own if original_name(column) == name)
+    return next(by_source, None) or next((column for column in own if column.name == plain_name(name)), None)
+
+
 def column_names(originals: list[str], stored: pa.Schema | None = None) -> list[str]:
     """A distinct stored name for each source column.
 

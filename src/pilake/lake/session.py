@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from pilake.errors import ConfigError, DataError, PilakeError, TransientError
 from pilake.lake.catalog import Lake
+from pilake.lake.layout import table_folder
 from pilake.lake.quoting import escaped, identifier, literal, qualified, sql_type
 from pilake.lake.selection import Selection
 from pilake.lake.selection_sql import selected
@@ -124,13 +125,20 @@ class Session:
         self, snapshot: Snapshot | None, files: Sequence[DataFile], schema: pa.Schema, *, numbered: bool = False
     ) -> str:
         """SQL for every row of some files, in a schema. `numbered` adds `_file`, the position in `files`."""
-        if snapshot is None or not files:
+        folder = table_folder(snapshot.name) if snapshot else ""
+        return self.scan_folder(folder, files if snapshot else [], schema, numbered=numbered)
+
+    def scan_folder(self, folder: str, files: Sequence[DataFile], schema: pa.Schema, *, numbered: bool = False) -> str:
+        """The same for files that no commit needs to have named yet."""
+        if not files:
             columns = [f"NULL::{sql_type(column.type)} AS {identifier(column.name)}" for column in schema]
             return f"SELECT {', '.join(columns)}{', 0 AS _file' if numbered else ''} LIMIT 0"
         if numbered and "file_index" in schema.names:  # it hides DuckDB's own column of that name
-            each = (f"SELECT *, {n} AS _file FROM ({self.scan(snapshot, [f], schema)})" for n, f in enumerate(files))
+            each = (
+                f"SELECT *, {n} AS _file FROM ({self.scan_folder(folder, [f], schema)})" for n, f in enumerate(files)
+            )
             return " UNION ALL ".join(each)
-        paths = ", ".join(literal(self.location(snapshot.key(file), file.size)) for file in files)
+        paths = ", ".join(literal(self.location(f"{folder}/{file.path}", file.size)) for file in files)
         fields = ", ".join(
             f"{literal(c.name)}: {{name: {literal(c.name)}, type: {literal(sql_type(c.type))}, default_value: NULL}}"
             for c in schema

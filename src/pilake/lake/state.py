@@ -45,6 +45,10 @@ class State:
     reset: bool = False  # The next load starts from nothing, and replaces what `bronze.NAME` shows.
     void: list[list[int]] = field(default_factory=list)  # The ranges of loads that were undone or started over.
     headers: dict[str, list[list[str]]] = field(default_factory=dict)  # For each table, as `headers_of` gives them.
+    header: list[str] = field(default_factory=list)  # The source's own names for the columns of its last load.
+    lacking: dict[str, int] = field(default_factory=dict)  # For a column, the last load that has come without it.
+    refilled: list[list[Any]] = field(default_factory=list)  # A merged column, its first mended load, and the merge's.
+    drifted: bool = False  # The last run changed a type, so its cursor may not know the rows that it reads again.
 
     seen: dict[str, dict[str, Any]] = field(default_factory=dict)  # For each bronze input, its id and watermark.
     logic: str = ""  # A digest of the SQL or job that built the rows.

@@ -1,5 +1,6 @@
 """The Arrow types that a reader-version-1 Delta table can hold, and casts that never change a value."""
 
+from collections.abc import Mapping
 from functools import cache, partial
 from typing import TypeAlias
 
@@ -95,7 +96,7 @@ def fit(column: Column, target: pa.DataType, name: str) -> Column:
 def misfit(name: str, own: pa.DataType, target: pa.DataType) -> DataError:
     return DataError(
         f"Column {name} is stored as {describe(target)}, and the new values ({describe(own)}) do not fit it.",
-        "Cast the column to the stored type, or change the type with `pilake rebuild`.",
+        "Cast the column to the stored type. `pilake rebuild` chooses the types again, but keeps no earlier load.",
     )
 
 
@@ -142,3 +143,23 @@ def conform(data: pa.Table | pa.RecordBatch, schema: pa.Schema, table: str) -> p
     nulls = cache(partial(pa.nulls, data.num_rows))  # an invoice's items may lack 150 columns of a few types
     columns = [fit(given[f.name], f.type, f"{table}.{f.name}") if f.name in given else nulls(f.type) for f in schema]
     return pa.Table.from_arrays(columns, schema=schema)
+
+
+def wider(one: pa.DataType, other: pa.DataType) -> pa.DataType | None:
+    """A number or time type for the values of both, if there is one. Text would hold anything, and is not offered."""
+    kinds = {one, other}
+    if len(kinds) == 1:
+        return one
+    if kinds == {pa.date32(), TIMESTAMP}:
+        return TIMESTAMP
+    if all(map(pa.types.is_integer, kinds)):
+        return max(kinds, key=lambda kind: kind.bit_width)
+    if all(pa.types.is_integer(kind) or pa.types.is_decimal(kind) for kind in kinds):
+        # All 38 digits are taken, so that a column that keeps growing is not rewritten for each one.
+        return pa.decimal128(38, max(getattr(kind, "scale", 0) for kind in kinds))
+    numbers = (pa.types.is_integer, pa.types.is_decimal, pa.types.is_floating)
+    return pa.float64() if all(any(test(kind) for test in numbers) for kind in kinds) else None
+
+
+def with_types(schema: pa.Schema, types: Mapping[str, pa.DataType]) -> pa.Schema:
+    return pa.schema([column.with_type(types.get(column.name, column.type)) for column in schema])

@@ -97,6 +97,10 @@ class BronzeSpec(TableSpec):
     newest_by: str | None = Field(default=None, description="The column that says which row of a key is newest.")
     deletes: Literal["detect"] | None = Field(default=None, description="Compare the keys with the source's each run.")
     max_deletes: Share = Field(default=0.5, ge=0, le=1, description="The share of keys that one load may delete.")
+    renamed: dict[str, str] = Field(
+        default={}, description="A column's new name, and the column that it goes on filling."
+    )
+    dropped: Names = Field(default=[], description="Columns that the source has lost for good.")
     personal: Personal | None = None
     keep: Duration | None = Field(default=None, description="Upkeep removes loads older than this.")
     freshness: Annotated[Duration, AfterValidator(_positive)] | None = Field(

@@ -18,6 +18,7 @@ from pilake.pipeline.steps import DerivedStep
 from pilake.runner.context import Run
 from pilake.runner.fingerprint import dependencies, fingerprint, has_fingerprint, note_unchanged
 from pilake.runner.inputs import Inputs, open_inputs, warn_of_new_code
+from pilake.runner.lost_values import guard_lost_columns, warn_of_rescued
 from pilake.runner.partial_rebuild import whole_inputs
 from pilake.runner.repeats import Repeats
 from pilake.runner.replay import replay
@@ -73,7 +74,10 @@ class Build:
                     where=self.run.where,
                     recoded=state.logic not in ("", logic),
                 )
+                warn_of_rescued(session, step, inputs, self.report)
                 outcome = self._following_corrections(target, inputs)
+                if not (self.run.rebuild or self.run.allow_deletes or self.run.context is None):
+                    guard_lost_columns(self.run.plan, step, inputs, self.writer.state, target, outcome.change)
             carriers = self.following.carriers_of(state, logic) if step.incremental else None
             state = replace(state, runs=self._repeats.noted(), carriers=carriers, referenced=inputs.referenced)
             logic = state.logic if step.incremental and state.logic else logic

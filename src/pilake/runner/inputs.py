@@ -22,6 +22,10 @@ class Inputs:
     watermarks: dict[str, int]  # For each incremental input, the last load that earlier runs have read.
     referenced: str = ""  # A digest of the tables that its `references` checks read, if they reject rows.
 
+    def columns(self, step: DerivedStep) -> dict[str, list[str]]:
+        """The column names of each table that the step's code reads."""
+        return {name: self.selections[name].snapshot.schema.names for name in step.inputs}
+
     def from_the_start(self) -> "Inputs":
         """The same versions, including the loads that earlier runs have read."""
         whole = {

@@ -1,20 +1,26 @@
 """Turns a source's batches into the data files of one bronze table."""
 
+from collections.abc import Collection
+from contextlib import suppress
 from datetime import UTC, date, datetime
 
 import pyarrow as pa
 
+from pilake.errors import DataError
 from pilake.lake.commits import Change
 from pilake.lake.dated_loads import DATE
 from pilake.lake.headers import headers_of
 from pilake.lake.layout import table_folder
 from pilake.lake.names import ORIGINAL, column_names
+from pilake.lake.retyping import retyped_files
 from pilake.lake.selection import DELETED_AT, tombstone_column
+from pilake.lake.session import Session
 from pilake.lake.snapshot import DataFile
-from pilake.lake.types import TIMESTAMP, conform, widened
+from pilake.lake.types import TIMESTAMP, conform, fit, storable, widened, wider, with_types
 from pilake.lake.writing import TableWriter
 from pilake.sources.base import Reject, Rows
 
+TEXT = pa.string()
 LINEAGE = pa.schema(
     [("_load_id", pa.int64()), ("_loaded_at", TIMESTAMP), ("_source", pa.string()), ("_row", pa.int64())]
 )
@@ -37,6 +43,11 @@ class Landing:
             if stored
             else []
         )
+        self.retyped: dict[str, pa.DataType] = {}  # The columns that this run has given another type.
+        self.declared: Collection[str] = ()  # The columns whose type the pipeline file names.
+        self.chosen: Collection[
+            str
+        ] = ()  # Those of them whose earlier values may move to `_rescued`, as none is shown.
         self.headers = headers_of(stored, writer.state) if stored else []
         self._writer = writer
         self._added = added.append(pa.field(DATE, pa.date32())) if day else added
@@ -61,12 +72,55 @@ class Landing:
             columns = zip(names, rows.data.schema, strict=True)
             incoming = [pa.field(name, column.type, metadata={ORIGINAL: column.name}) for name, column in columns]
             self.schema = widened(self.schema, pa.schema(incoming))
-        data = conform(rows.data.rename_columns(self._names[originals]), self.schema, self.table) if originals else None
+        data = self._fitted(rows.data.rename_columns(self._names[originals])) if originals else None
         count = rows.data.num_rows
         if data is not None and (marker := tombstone_column(self.schema)):
             self.tombstones += count - data[marker].null_count
         rescued = pa.nulls(count, pa.string()) if rows.rescued is None else rows.rescued.cast(pa.string())
         self._write(data, count, rows.origin, {"_rescued": rescued})
+
+    def names_of(self, given: pa.Schema) -> list[str]:
+        """The stored names of the columns of a batch that has been added."""
+        return self._names[tuple(given.names)]
+
+    def _fitted(self, data: pa.Table | pa.RecordBatch) -> pa.Table:
+        """The rows in the table's types, after widening those that they have outgrown."""
+        with suppress(DataError):
+            return conform(data, self.schema, self.table)
+        types = {}
+        for position, (name, column) in enumerate(zip(data.column_names, data.columns, strict=True)):
+            own, kind = storable(column.type), self.schema.field(name).type
+            try:
+                fit(column, kind, f"{self.table}.{name}")
+            except DataError:
+                if name in self.chosen and not self.rows:
+                    types[name] = own
+                elif pa.types.is_nested(own) or pa.binary() in (own, kind) or (name in self.declared and kind == TEXT):
+                    raise
+                elif kind == TEXT:
+                    data = data.set_column(position, name, fit(column, own, name).cast(TEXT))
+                elif wide := TEXT if own == TEXT and not pa.types.is_nested(kind) else wider(own, kind):
+                    types[name] = wide
+        if types:
+            self._stored = self._retyped(self.flush(), self.stored_schema(), types, remove=True)
+            self.schema, self.retyped = with_types(self.schema, types), self.retyped | types
+        return conform(data, self.schema, self.table)
+
+    def _retyped(
+        self, files: list[DataFile], schema: pa.Schema, types: dict[str, pa.DataType], *, remove: bool = False
+    ) -> list[DataFile]:
+        with Session(self._writer.lake, self._writer.scratch) as session, session.explained(f"Widening {self.table}"):
+            written = retyped_files(session, self._writer, self.table, files, schema, types)
+        if remove:
+            self._writer.lake.store.delete([f"{table_folder(self.table)}/{file.path}" for file in files])
+        return written
+
+    def keep_only(self, batches: pa.RecordBatchReader) -> None:
+        """Put some of the load's rows in the place of them all."""
+        kept = self._writer.write(self.table, self.stored_schema(), batches)
+        tombstones = self.tombstones
+        self.discard()
+        self._stored, self.rows, self.tombstones = kept, sum(file.rows for file in kept), tombstones
 
     def add_tombstones(self, keys: pa.RecordBatch, moment: datetime) -> None:
         count = keys.num_rows
@@ -95,12 +149,18 @@ class Landing:
 
     def stored_schema(self) -> pa.Schema:
         """The table's schema once those rows are committed."""
-        return widened(self._committed, pa.schema([*self.schema, *self._added]))
+        return with_types(widened(self._committed, pa.schema([*self.schema, *self._added])), self.retyped)
 
     def change(self) -> Change:
         """What to commit. Later rows belong to the next load."""
         schema = self.stored_schema()
         change = Change(schema=schema, add=self.flush(), overwrite=self._fresh, blind=True)
+        stored = None if self._fresh else self._writer.snapshot(self.table)
+        if stored and (
+            types := {name: kind for name, kind in self.retyped.items() if _differs(stored.schema, name, kind)}
+        ):
+            earlier = self._retyped(stored.files, stored.schema, types)
+            change = Change(schema=schema, add=[*earlier, *change.add], overwrite=True)
         self._stored, self.tombstones = [], 0
         self.rows, self._committed, self._fresh, self._loaded_at = 0, schema, False, datetime.now(UTC)
         return change
@@ -121,3 +181,7 @@ class Landing:
         }
         self._files.write(pa.table(columns))
         self.rows += count
+
+
+def _differs(schema: pa.Schema, name: str, kind: pa.DataType) -> bool:
+    return name in schema.names and schema.field(name).type != kind

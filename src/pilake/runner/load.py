@@ -14,7 +14,7 @@ import pyarrow as pa
 from pilake.errors import ConfigError
 from pilake.lake.dated_loads import DatedLoad, dated_loads, with_load
 from pilake.lake.layout import BLOBS, table_folder
-from pilake.lake.names import original_name
+from pilake.lake.names import stored_field
 from pilake.lake.report import Report
 from pilake.lake.state import State
 from pilake.lake.writing import TableWriter
@@ -24,9 +24,11 @@ from pilake.pipeline.problems import suggestion
 from pilake.pipeline.steps import SourceStep
 from pilake.runner.context import Run
 from pilake.runner.deletions import PresentKeys, guard_deletions
+from pilake.runner.drift import Drift
 from pilake.runner.landing import ADDED, LINEAGE, REJECTED, WITH_TOMBSTONES, Landing
 from pilake.runner.load_guard import LoadGuard
 from pilake.runner.places import places_of
+from pilake.runner.renaming import Renaming
 from pilake.runner.repeats import Repeats
 from pilake.runner.same_load import load_to_compare, repeats_load
 from pilake.sources.base import (
@@ -51,7 +53,7 @@ def load_source(run: Run, step: SourceStep, writer: TableWriter, report: Report)
     if started := start_load(run, step, writer, report):
         load, spec, context = started
         with closing(importlib.import_module(f"pilake.sources.{spec.source}").read(spec, context)) as events:
-            for event in run.policy.filter(map(load.guard.watched, events), step, writer, report):
+            for event in run.policy.filter(map(load.arrived, events), step, writer, report):
                 load.take(event)
         load.commit(last=True)
 
@@ -66,6 +68,8 @@ def start_load(
         report.skipped = reason
         return None
     repeated = (repeats.is_repeat or writer.state.run_id == run.id) and not run.rebuild
+    if not run.rebuild:
+        Renaming(spec.renamed, writer.base).merge_stored(writer, report)
     load = Load(run, step, writer, report, repeats)
     if spec.mode == "replace":  # A source reads the whole of one date, as it would to overwrite.
         spec = spec.model_copy(update={"mode": "overwrite"})
@@ -76,7 +80,7 @@ def start_load(
         scratch=writer.scratch / "source",
         report=report,
         state=json.loads(json.dumps(load.cursor)),
-        schema=writer.base.schema if writer.base and not run.rebuild else None,
+        schema=load.renaming.schema(writer.base.schema) if writer.base and not run.rebuild else None,
         repeated=repeated,
     )
     context.scratch.mkdir()
@@ -112,6 +116,10 @@ class Load:
         self._rejects = Landing(
             writer, f"{step.table}_rejects", fresh=run.rebuild, added=pa.schema([*REJECTED, *LINEAGE]), day=day
         )
+        self._main.declared = [plain_name(name) for name in getattr(spec, "columns", ())]
+        self._main.chosen = self._main.declared if spec.mode == "overwrite" else ()
+        self.renaming = Renaming(spec.renamed, None if run.rebuild else writer.base)
+        self._drift = Drift(spec, writer, self._main, report)
         self._present = PresentKeys(writer, self._main, report)
         self.guard = LoadGuard(run, spec, writer, report)
         self._waiting: list[Reject] = []
@@ -141,6 +149,11 @@ class Load:
         for table in self._tables.values():
             table.flush()
 
+    def arrived(self, event: Event) -> Event:
+        """The event under the names that the table knows. It comes before the policy, which goes by those names."""
+        event = self.guard.watched(event)
+        return self.renaming.rows(event) if isinstance(event, Rows) else event
+
     def take(self, event: Event) -> None:
         match event:
             case Rows():
@@ -167,6 +180,7 @@ class Load:
     def commit(self, *, last: bool, together: dict[str, dict[str, Any]] | None = None) -> None:
         """`together` is how the tables that are committed with this one stood before."""
         self._flush_rejects()
+        self._drift.drop_repeats()
         self._apply_deletions(last)
         if last:
             self.guard.check(supersedes=self._supersedes, replaces=self._replaces, dated=self._dated)
@@ -177,6 +191,7 @@ class Load:
             cursor = self._checkpoint.state
             self.cursor = json.loads(json.dumps(cursor() if callable(cursor) else cursor))
         state = replace(self._next_state(earlier, last), streams=together or {})
+        state = self._drift.noted(state, whole=self._reads_all, last=last)
         sides = [
             table for table in (*self._tables.values(), self._rejects) if table is not self._main and table.pending
         ]
@@ -223,12 +238,22 @@ class Load:
         landing.add(rows)
         count = rows.data.num_rows
         if landing is self._main:
+            self._drift.see(rows, self.renaming.given, whole=self._reads_all, correction=self._is_correction(rows))
             self._report.read += count
             self._report.written += count
         else:
             self._report.count(f"rows in {landing.table}", count)
         if rows.rescued is not None:
             self._report.rescued += count - rows.rescued.null_count
+
+    @property
+    def _reads_all(self) -> bool:
+        return self._spec.mode in ("overwrite", "append")
+
+    def _is_correction(self, rows: Rows) -> bool:
+        """Whether the rows are of a file that was loaded before, or of a date that later ones have followed."""
+        later = self._dated and any(one.date > self._dated.date for one in dated_loads(self._writer.state))
+        return bool(later or (self._spec.files() and isinstance(rows.origin, str) and rows.origin in self._replaces))
 
     def _add_reject(self, reject: Reject) -> None:
         self._report.read += 1
@@ -285,7 +310,8 @@ class Load:
     def _column(self, name: str, *, required: bool) -> str:
         """The stored name of a column that the pipeline file names as the source does, or as the lake does."""
         schema = self._main.schema
-        found = next((column.name for column in schema if original_name(column) == name), plain_name(name))
+        column = stored_field(schema, self.renaming.name(name))
+        found = column.name if column else plain_name(name)
         if required and found not in schema.names:
             advice = suggestion(name, schema.names, f"It has {', '.join(schema.names)}.")
             raise ConfigError(

@@ -59,7 +59,7 @@ class _Part:
 
     def take(self, event: Event) -> None:
         """The policy pulls its events, so it is handed a mark that it passes on once it has dealt with this one."""
-        self._inbox.append(self.load.guard.watched(event))
+        self._inbox.append(self.load.arrived(event))
         while (admitted := next(self._admitted)) is not _DRAINED:
             self.load.take(admitted)
             if isinstance(admitted, Rows) and admitted.data.num_rows:

@@ -17,6 +17,7 @@ from pilake.lake.state import State
 from pilake.lake.writing import TableWriter
 from pilake.pipeline.carriers import carriers, pinned
 from pilake.pipeline.code import Code
+from pilake.pipeline.columns import read_among
 from pilake.pipeline.names import stored_column
 from pilake.pipeline.plan import Plan
 from pilake.pipeline.steps import DerivedStep, SourceStep, stored_name
@@ -58,12 +59,18 @@ class _Withdrawn:
     dates: tuple[str, ...] = ()
     files: tuple[str, ...] = ()
     keys: int = 0
+    columns: int = 0  # The renamed columns that have been filled in for loads that the table has read.
 
     def __bool__(self) -> bool:
-        return bool(self.dates or self.files or self.keys)
+        return bool(self.dates or self.files or self.keys or self.columns)
 
     def __str__(self) -> str:
-        counts = {"corrected date": len(self.dates), "corrected file": len(self.files), "deleted key": self.keys}
+        counts = {
+            "corrected date": len(self.dates),
+            "corrected file": len(self.files),
+            "deleted key": self.keys,
+            "merged column": self.columns,
+        }
         return f"{self.name} has " + " and ".join(f"{count:,} {what}(s)" for what, count in counts.items() if count)
 
 
@@ -110,7 +117,7 @@ class _Follower:
         following = replace(self._plain, load_by_load=self._mode.grouped and self._one_load_a_run())
         if not withdrawn:
             return following
-        if self._mode.grouped and not any(self._inputs.selections[one.name].key for one in withdrawn):
+        if self._mode.grouped and not any(self._inputs.selections[one.name].key or one.columns for one in withdrawn):
             self._report.warn(
                 f"{withdrawn[0]}. Values of `by` that the correction no longer has keep their old rows. "
                 f"To have those removed, select {DATE if withdrawn[0].dates else SOURCE} too."
@@ -122,7 +129,7 @@ class _Follower:
         step, names = self._step, self._selection.snapshot.schema.names
         if len(step.incremental) > 1:
             return {}
-        columns = {name: self._inputs.selections[name].snapshot.schema.names for name in step.inputs}
+        columns = self._inputs.columns(step)
         # The table's own key only says where to look. The proof is in the SQL.
         wanted = dict.fromkeys([DATE, SOURCE, *self._selection.key, *map(stored_column, step.spec.key)])
         found = {column: carriers(step.code, columns, self._name, column) for column in wanted if column in names}
@@ -140,12 +147,16 @@ class _Follower:
                 keys = session.count(
                     f"({rows}) WHERE _load_id > {watermark} AND {identifier(selection.deleted_at)} NOTNULL"
                 )
+        mended = [column for column, first, merge in state.refilled if first <= watermark < merge]
+        merged = len(read_among(self._step.code, self._inputs.columns(self._step), mended)) if mended else 0
         corrected = sorted(origin for origin, load in state.replaced.items() if load > watermark)
-        return _Withdrawn(name, tuple(dates_since(state, watermark, corrected=True)), tuple(corrected), keys)
+        return _Withdrawn(name, tuple(dates_since(state, watermark, corrected=True)), tuple(corrected), keys, merged)
 
     def _by_proof(self, withdrawn: _Withdrawn) -> Following | None:
         """Under a key, the row of one date or file hides that of another, so only the key itself is a proof."""
         spec, key = self._step.spec, self._selection.key
+        if withdrawn.columns:
+            return None
         if self._mode.keyed:
             own = list(map(stored_column, spec.key))
             earlier = [] if key else self._earlier_dates()

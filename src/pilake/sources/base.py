@@ -20,14 +20,15 @@ BLANK_FILES = "files with no rows"
 class Rows:
     """Rows under the source's own column names, in batches of a few megabytes.
 
-    Columns may come and go between batches. A column keeps the type that it first had: another type is cast to it,
-    and the load is refused if that would change a value. A batch with no rows still creates its table and columns.
+    Columns may come and go between batches. Values are cast to their column's stored type, and the column is widened
+    if that would change one. A batch with no rows still creates its table and columns.
     """
 
     data: pa.Table | pa.RecordBatch
     origin: str | pa.Array | None = None  # becomes _source
     rescued: pa.Array | None = None  # becomes _rescued: for each row, NULL or a JSON object of what did not fit
     table: str | None = None  # one of the spec's suffixes; the main table by default
+    sparse: bool = False  # The columns are those that these records happen to have, and no header fixes them.
 
 
 @dataclass(frozen=True)

@@ -80,7 +80,7 @@ def read(spec: MongodbSource, context: SourceContext) -> Iterator[Event]:
     if not database:
         raise ConfigError(f"Connection '{connection.id}' names no database.", "Add `database:` to the source.")
     origin = f"{spec.connection}/{database}.{spec.collection}"
-    records = Records(context.stored_types(), declared_types(spec.columns))
+    records = Records(context.stored_types(), declared_types(spec.columns), declared=True)
     with open_client(connection) as client:
         names = client[database].list_collection_names(authorizedCollections=True, nameOnly=True)
         if spec.collection not in names:  # it would read as empty

@@ -1,11 +1,14 @@
 """Records, as JSON and BSON give them, turned into rows with no value lost.
 
 Each top-level field is a column. Objects and arrays stay whole, as JSON text. A column's type is the one in the lake,
-else the hinted one, else one that holds every value of the first batch that has any. What does not fit is rescued.
+else the hinted one, else one that holds every value of the first batch that has any. A type that values outgrow is
+widened, and what still does not fit is rescued.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
 from decimal import Decimal
 from itertools import chain
 from typing import Any
@@ -14,10 +17,10 @@ import pyarrow as pa
 
 from pilake.errors import DataError
 from pilake.lake.types import fit as cast_exactly
-from pilake.lake.types import storable
+from pilake.lake.types import storable, wider
 from pilake.pipeline.names import plain_name
 from pilake.sources.base import Rows
-from pilake.sources.fitting import choose, fit, made_plain
+from pilake.sources.fitting import DEFAULT_SCALE, choose, fit, made_plain
 from pilake.sources.jsontext import to_json
 
 MAX_FIELDS = 2000
@@ -26,8 +29,16 @@ MAX_FIELDS = 2000
 class Records:
     """One load's records. Call `rows` for each batch, of a few megabytes, and then `finish`."""
 
-    def __init__(self, stored: Mapping[str, pa.DataType], hints: Mapping[str, pa.DataType] | None = None) -> None:
+    def __init__(
+        self,
+        stored: Mapping[str, pa.DataType],
+        hints: Mapping[str, pa.DataType] | None = None,
+        *,
+        declared: bool = False,
+    ) -> None:
+        """`declared` says that the hints are the user's own choice, so their columns are never widened."""
         self._known = {**(hints or {}), **stored}
+        self._hints, self._declared = hints or {}, declared
         # A respelt field goes to the column that is already there, so it needs that column's type.
         self._spellings = {plain_name(name): name for name in self._known if plain_name(name)}
         self._present: set[str] = set()
@@ -53,7 +64,7 @@ class Records:
                     columns[name] = column
             elif kind is not None:
                 columns[name] = pa.nulls(len(records), kind)
-        return _as_rows(columns, len(records), origin, rescued)
+        return replace(_as_rows(columns, len(records), origin, rescued), sparse=True)
 
     def columns(
         self,
@@ -89,7 +100,7 @@ class Records:
         """Makes text columns of the fields that never had a value, so that queries can name them."""
         if None in self._fields.values():
             self._fields = {name: pa.string() if kind is None else kind for name, kind in self._fields.items()}
-            yield Rows(pa.schema(self._fields.items()).empty_table())
+            yield Rows(pa.schema(self._fields.items()).empty_table(), sparse=True)
 
     def _type_of(self, name: str) -> pa.DataType | None:
         if name in self._known:
@@ -113,7 +124,22 @@ class Records:
         try:
             return cast_exactly(column, kind, name)
         except DataError:
+            if not (wide := _wider_for(kind, self._hints.get(name, storable(column.type)))):
+                return None
+        self._fields[name] = wide
+        return self._arrow(name, column)
+
+    def _outgrown(self, name: str, kind: pa.DataType, misfits: list[Any]) -> pa.DataType | None:
+        """A type that also holds some of the values that did not fit. Text among numbers is no reason for one."""
+        if self._declared and name in self._hints:
             return None
+        values = [value for value in misfits if type(value) in (int, float, Decimal, datetime)]
+        own = choose(values, set(map(type, values))) if values else kind
+        own = kind if own == pa.string() else own
+        if own == pa.float64() and not pa.types.is_floating(kind):  # Exact numbers stay exact where they can.
+            exact = pa.decimal128(38, max(DEFAULT_SCALE, getattr(kind, "scale", 0)))
+            own = own if fit(values, set(map(type, values)), exact)[1] else exact
+        return _wider_for(kind, self._hints.get(name, kind)) or _wider_for(kind, own)
 
     def _column(
         self, name: str, values: list[Any], rescued: dict[int, dict[str, Any]], preferred: pa.DataType | None = None
@@ -129,12 +155,22 @@ class Records:
                 return None
             self._fields[name] = kind
         column, misfits = fit(values, kinds, kind)
+        if misfits and (wide := self._outgrown(name, kind, [values[position] for position in misfits])):
+            wide_column, left = fit(values, kinds, wide)
+            if set(left) < set(misfits):
+                self._fields[name], column, misfits = wide, wide_column, left
         for position in misfits:
             value = values[position]
             # In quotes, or else a query would read the number as a double and round it.
             rounds = type(value) is Decimal and Decimal(repr(float(value))) != value
             rescued[position][name] = str(value) if rounds else value
         return column
+
+
+def _wider_for(kind: pa.DataType, given: pa.DataType) -> pa.DataType | None:
+    """The type that a column must take for values of another, unless it can stay as it is or has none to take."""
+    wide = given if given == pa.string() else wider(kind, given)
+    return wide if wide != kind else None
 
 
 def _as_rows(

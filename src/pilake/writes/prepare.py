@@ -10,6 +10,7 @@ from pilake.writes.matching import prepare_matching
 from pilake.writes.result import define_result
 from pilake.writes.target import Outcome, Target
 from pilake.writes.waiting import waiting_rejects, with_waiting_rows
+from pilake.writes.widening import widened_for
 
 
 def prepare(target: Target, sql: str) -> Outcome:
@@ -30,7 +31,8 @@ def prepare(target: Target, sql: str) -> Outcome:
     streams = mode.streams and (bool(staged) or all(check.row_count for check in target.spec.checks))
     result = define_result(target.session, sql, streams=streams)
     waiting = with_waiting_rows(target, result, stored_rejects) if stored_rejects else None
-    target = waiting or target
+    widened = widened_for(waiting or target, result)
+    target = widened or waiting or target
     if not streams:
         report.read = target.session.count(result)
     accepted, rejects = check_rows(target, result, in_files=bool(staged))
@@ -41,4 +43,6 @@ def prepare(target: Target, sql: str) -> Outcome:
         report.read = report.written + report.rejected
     check_row_count(target, outcome.change)
     outcome.sides.update(rejects)
-    return waiting.completed(outcome) if waiting else outcome
+    for view in filter(None, (widened, waiting)):
+        outcome = view.completed(outcome)
+    return outcome

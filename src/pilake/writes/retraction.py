@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, fields, replace
 from datetime import date
+from typing import Self
 
 import pyarrow as pa
 
@@ -41,9 +42,7 @@ class Retraction:
                 others = [file for file in stored.files if file not in touched]
                 remains[table].files = [*others, *target.files_of(stored.schema, *kept, table=table)]
         session.run("DROP TABLE IF EXISTS _corrected")
-        return Retracted(
-            **{one.name: getattr(target, one.name) for one in fields(Target)}, base=target, remains=remains
-        )
+        return Retracted.over(target, remains)
 
     def _test(self, stored: Snapshot) -> str:
         if not self.keys:
@@ -69,6 +68,10 @@ class Retracted(Target):
 
     base: Target
     remains: dict[str, Snapshot]
+
+    @classmethod
+    def over(cls, target: Target, remains: dict[str, Snapshot]) -> Self:
+        return cls(**{one.name: getattr(target, one.name) for one in fields(Target)}, base=target, remains=remains)
 
     def stored(self, table: str | None = None) -> Snapshot | None:
         return None if self.fresh else self.remains.get(table or self.table) or self.base.stored(table)

@@ -10,10 +10,11 @@ from pilake.errors import ConfigError, DataError
 from pilake.lake.commits import Change
 from pilake.lake.quoting import identifier, listed, sql_type
 from pilake.lake.report import Report
+from pilake.lake.retyping import changes_value
 from pilake.lake.session import Session
 from pilake.lake.snapshot import DataFile, Snapshot, has_bounds
 from pilake.lake.staged import StagedFile
-from pilake.lake.types import misfit, related, storable, widened
+from pilake.lake.types import misfit, storable, widened
 from pilake.lake.writing import TableWriter
 from pilake.pipeline.derived import DerivedSpec
 from pilake.pipeline.names import stored_column
@@ -85,8 +86,7 @@ class Target:
             name, own = identifier(column.name), storable(column.type)
             kind = stored.schema.field(column.name).type if stored and column.name in stored.schema.names else own
             if kind != own:
-                changes = f"TRY_CAST(TRY_CAST({name} AS {sql_type(kind)}) AS {sql_type(own)}) IS DISTINCT FROM {name}"
-                misfits = changes if related(own, kind) and not pa.types.is_struct(own) else "true"
+                misfits = "true" if kind == pa.string() else changes_value(column.name, own, kind)
                 if self.session.count(f"{relation} WHERE {name} IS NOT NULL AND {misfits}"):
                     raise misfit(f"{self.table}.{column.name}", own, kind)
             columns.append(f"TRY_CAST({name} AS {sql_type(kind)}) AS {name}")

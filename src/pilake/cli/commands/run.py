@@ -109,7 +109,12 @@ def rebuild(
         now = f"its {rows:,} row(s), which `pilake restore` can bring back until upkeep removes them"
     source = "what its source holds now" if step.layer == "bronze" else "what its inputs show now"
     dated = f" for {date or 'today'} alone" if step.dated else ""
-    require_yes(yes, f"This would build {step.table} from {source}{dated}, replacing {now}.")
+    loads = (
+        " Every earlier load goes, with the rows that the source no longer has."
+        if rows and step.layer == "bronze"
+        else ""
+    )
+    require_yes(yes, f"This would build {step.table} from {source}{dated}, replacing {now}.{loads}")
     raise typer.Exit(_run_here(workspace, step.pipeline, request))
 
 

@@ -25,6 +25,7 @@ class Stream(Spec):
     cursor: Names = []
     key: Names = []
     personal: Personal | None = None
+    renamed: dict[str, str] = {}
     keep: Duration | None = None
     description: str = ""
 

@@ -3,12 +3,12 @@
 import difflib
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import pyarrow as pa
 
-from pilake.lake.types import TIMESTAMP
+from pilake.lake.types import TIMESTAMP, wider
 from pilake.pipeline.names import plain_name
 from pilake.sources.file.dates import DAY_FIRST, MONTH_FIRST, PIVOT
 from pilake.sources.file.evidence import Evidence, gather, names_a_code, names_a_date, names_money
@@ -76,18 +76,23 @@ def choose_columns(sample: dict[str, pa.Array], declared: dict[str, str], readin
     return columns
 
 
+def outgrown(column: Column, misfits: pa.Array, reading: Reading) -> Column | None:
+    """The column with a wider number or time type, if some of the texts that did not fit it ask for one."""
+    if column.declared:
+        return None
+    evidence = gather(misfits)
+    if column.type == pa.date32():
+        return replace(column, type=TIMESTAMP) if any(moment.timed for moment, _ in evidence.moments) else None
+    proven = [mark for mark in _MARKS if evidence.votes()[mark]]
+    mark = column.mark or reading.settings.decimal or (proven[0] if len(proven) == 1 else "")
+    own = _number_type(evidence, mark, fractional=False)
+    kind = own and wider(column.type, own)
+    return replace(column, type=kind, mark=mark) if kind and kind != column.type else None
+
+
 def widest(one: pa.DataType, other: pa.DataType) -> pa.DataType:
     """A type that holds the values of both."""
-    kinds = {one, other}
-    if len(kinds) == 1:
-        return one
-    if kinds == {pa.date32(), TIMESTAMP}:
-        return TIMESTAMP
-    if all(pa.types.is_decimal(kind) or kind == pa.int64() for kind in kinds):
-        return pa.decimal128(38, max(getattr(kind, "scale", 0) for kind in kinds))
-    if all(pa.types.is_decimal(kind) or kind in (pa.int64(), pa.float64()) for kind in kinds):
-        return pa.float64()
-    return TEXT
+    return wider(one, other) or TEXT
 
 
 class _Chooser:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from pilake.sources.base import Reject, Rows
 from pilake.sources.cells import NULLS, says_nothing
 from pilake.sources.file.arrays import completed, holds
-from pilake.sources.file.choosing import TEXT, Column, choose_columns, declared_types
+from pilake.sources.file.choosing import TEXT, Column, choose_columns, declared_types, outgrown
 from pilake.sources.file.dates import to_moments
 from pilake.sources.file.evidence import BOOLEANS
 from pilake.sources.file.layout import Layout
@@ -69,6 +69,8 @@ class Converter:
         rescued: dict[int, dict[str, str]] = defaultdict(dict)
         for name, values in texts.items():
             columns[name] = result = self._converted(values, self._columns.get(name) or Column(name))
+            if result.null_count > values.null_count and self._widen(name, values, result):
+                columns[name] = result = self._converted(values, self._columns[name])
             if result.null_count > values.null_count:
                 rows = pc.indices_nonzero(pc.and_(result.is_null(), values.is_valid()))
                 for row, text in zip(rows.to_pylist(), values.take(rows).to_pylist(), strict=True):
@@ -77,11 +79,25 @@ class Converter:
                         self._misfits[name] += not says_nothing(text)
         return columns, rescued
 
+    def _widen(self, name: str, texts: pa.Array, converted: pa.Array) -> bool:
+        """Give a column the wider type that its values ask for, if that loses none of those that fitted."""
+        column = self._columns.get(name)
+        wide = column and outgrown(column, texts.filter(converted.is_null()).drop_null(), self._reading)
+        if not wide:
+            return False
+        result = self._converted(texts, wide)
+        if result.null_count >= converted.null_count or result.filter(converted.is_valid()).null_count:
+            return False
+        self._columns[name], self._reading.lessons.types[name] = wide, wide.type
+        if wide.mark:
+            self._reading.lessons.conventions.setdefault(name, {}).setdefault("mark", wide.mark)
+        return True
+
     def finish(self) -> None:
         for name, count in (+self._misfits).items():
             self._reading.warn(
                 f"{count:,} value(s) do not fit column '{name}', and are in _rescued. To read them another way, "
-                "set `columns`, `decimal` or `dates`, and run `pilake rebuild` on the table."
+                "set `columns`, `decimal` or `dates`."
             )
 
     def _converted(self, texts: pa.Array, column: Column) -> pa.Array:

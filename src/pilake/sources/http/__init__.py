@@ -52,7 +52,7 @@ def _batches(
     pages: Iterator[Page], spec: HttpSource, context: SourceContext, origin: str, notes: dict[str, Any]
 ) -> Iterator[Batch]:
     stored = context.stored_types()
-    records = Records(stored, declared_types(spec.columns))
+    records = Records(stored, declared_types(spec.columns), declared=True)
     waiting: list[Any] = []
     size = count = 0
     for page in pages:
