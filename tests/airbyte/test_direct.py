@@ -8,7 +8,9 @@ import psutil
 import pytest
 
 from pilake.errors import ConfigError, TransientError
+from pilake.pipeline.sources.airbyte import AirbyteSource
 from pilake.sources.airbyte import direct
+from pilake.sources.airbyte.opening import open_connector
 from tests.airbyte.faker import FAKER, SHARED, faker_program
 from tests.support.tools import wait_for
 
@@ -207,6 +209,16 @@ def test_a_rotated_token_is_used_until_the_user_changes_the_settings(things):
     things.declare({"token": "third"})
     things.run()
     assert things.witnessed()["config"]["token"] == "third"
+
+
+def test_a_rotated_token_outlives_the_tag_of_its_image(project, tmp_path):
+    def config(image):
+        spec = AirbyteSource(source="airbyte", image=image, stream="things", config={"token": "first"})
+        return open_connector(spec, project.workspace, tmp_path).config
+
+    config("registry:5000/source-crm:1.0").update({"token": "second"})
+    images = ["source-crm:1.1", "source-crm", "source-crm:2@sha256:ab12", "source-erp:1.0"]
+    assert [config(f"registry:5000/{image}").values["token"] for image in images] == ["second"] * 3 + ["first"]
 
 
 @pytest.mark.slow

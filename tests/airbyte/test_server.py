@@ -181,6 +181,20 @@ def test_a_retry_follows_the_running_job_and_takes_only_its_files(things, server
     assert (things.ids(), landed(things.project)) == ([1, 2], [])
 
 
+def test_a_running_job_with_other_settings_is_waited_for_and_not_taken(things, server):
+    things.add(1)
+    things.declare({"day": 1})
+    things.run()
+    server.may_finish.clear()
+    job = server.start(*server.objects["connections"])
+    wait_for(lambda: "rowsSynced" in job, "the job")
+    things.add(2)
+    things.declare({"day": 2})
+    when(lambda: ("GET", "/jobs/2") in server.requests, server.may_finish.set)
+    things.run()
+    assert (things.ids(), len(server.jobs)) == ([1, 2], 3)
+
+
 def test_a_long_job_outlasts_its_token_an_outage_and_the_status_incomplete(things, server):
     server.token_seconds = 0.3
     server.may_finish.clear()

@@ -132,6 +132,18 @@ def test_a_table_of_one_stream_goes_on_as_one_of_several(crm):
     assert crm.run().counts == {"rows in bronze.crm_orders": 1}
 
 
+def test_each_stream_of_a_dated_source_keeps_one_load_for_each_date(crm):
+    crm.declare(BOTH, {"day": "{{ ds }}"})
+    for number, day in enumerate(["2026-03-01", "2026-03-02", "2026-03-01"]):
+        crm.add(users=[number], orders=[number])
+        crm.run(date=day)
+    for stream in BOTH:
+        assert crm.project.rows(f"SELECT day(_date), count(*) FROM bronze.crm_{stream} GROUP BY 1 ORDER BY 1") == [
+            (1, 3),
+            (2, 2),
+        ]
+
+
 def test_a_stream_that_fails_keeps_what_it_had_while_the_others_are_loaded(crm):
     streams = {"users": {"mode": "append"}, "orders": {}}
     crm.add(users=[1], orders=[10, 11])
@@ -143,7 +155,7 @@ def test_a_stream_that_fails_keeps_what_it_had_while_the_others_are_loaded(crm):
         crm.run(id="second")
     assert crm.ids(*BOTH) == [[1, 1], [10, 11]]
     crm.declare(streams)
-    crm.run(id="second")
+    assert not crm.run(id="second").skipped
     assert crm.ids(*BOTH) == [[1, 1], [10, 11, 12]]
 
 

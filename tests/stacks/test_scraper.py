@@ -17,8 +17,10 @@ from pymongo.errors import OperationFailure
 from pilake.errors import ConfigError, PilakeError, TransientError
 from pilake.pipeline.sources.scraper import ScraperSource
 from pilake.sources import scraper as source
+from pilake.stacks.definition import AIRBYTE_CONTAINER
 from pilake.stacks.manager import Stacks
 from tests.airbyte.standin import airbyte_server
+from tests.stacks.helpers import IMAGE
 from tests.support.project import Project
 from tests.support.servers import minio_server
 from tests.support.tools import ROOT, wait_for
@@ -231,6 +233,21 @@ def test_staging_can_be_synced_through_an_airbyte_server(shop, tmp_path, monkeyp
         assert shown.split()[1:] == ["café,1"] * 2
         assert [job["status"] for job in server.jobs.values()] == ["succeeded"] * 2
     assert staged(shop, "synced") == 0
+
+
+@docker
+def test_airbytes_container_is_on_the_stacks_network_only_during_a_sync(on_pc, pc):
+    def networks():
+        return set(pc.containers(f"name={AIRBYTE_CONTAINER}")[0]["NetworkSettings"]["Networks"])
+
+    pc.docker("network", "create", "staging")
+    pc.docker("run", "--detach", "--init", f"--name={AIRBYTE_CONTAINER}", IMAGE, "sleep", "600")
+    with pytest.raises(TransientError), source._airbyte_on("staging"):
+        during = networks()
+        raise TransientError("The sync failed.")
+    assert (during, networks()) == ({"bridge", "staging"}, {"bridge"})
+    pc.docker("rm", "--force", AIRBYTE_CONTAINER)
+    pc.docker("network", "rm", "staging")
 
 
 @docker

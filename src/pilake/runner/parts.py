@@ -44,6 +44,7 @@ def load_parts(run: Run, step: SourceStep, first: TableWriter, report: Report) -
                 parts[part.name] = _Part(own_run, part, writers[part.table], load, report)
                 wanted.append((spec, context))
         if wanted:
+            report.skipped = ""  # It may have been set for a part that an earlier try of this run finished.
             source = importlib.import_module(f"pilake.sources.{step.spec.source}")
             with closing(source.read_parts(step.spec, step.name, wanted)) as events:
                 _Sync(parts).follow(events)

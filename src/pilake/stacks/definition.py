@@ -10,13 +10,14 @@ import yaml
 
 from pilake.containers import Image
 from pilake.errors import ConfigError
+from pilake.pipeline.sources import airbyte
 from pilake.stacks.variables import generated_secret, interpolate, names_in
 from pilake.units import parse_seconds, parse_size
 from pilake.workspace import Workspace
 
 FILES = ("docker-compose.yml", "docker-compose.yaml", "compose.yaml", "compose.yml")
 NAME = r"[a-z][a-z0-9_-]{0,49}"
-AIRBYTE_CONTAINER = "airbyte-abctl-control-plane"
+AIRBYTE_CONTAINER = airbyte.CONTAINER
 SECRET_NAME = re.compile("PASS|SECRET|TOKEN|KEY|CONN")  # The values of such variables are hidden in logs.
 MAX_FILE_BYTES = 1 << 20
 SHARED_NETWORK = "networks: {default: {name: '${PILAKE_NETWORK:-pilake}', external: true}}"

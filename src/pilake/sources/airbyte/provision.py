@@ -30,7 +30,7 @@ class Route:
     connection_id: str
     folders: dict[str, str]  # For each stream, the s3:// address under which its files land.
     streams: int  # How many streams the connection syncs, ours or not.
-    changed: bool = False  # Its streams have just been changed, so a job that is under way has the old ones.
+    changed: bool = False  # Its settings have just been changed, so a job that is under way has the old ones.
 
 
 def managed(
@@ -79,7 +79,7 @@ def managed(
         not one.items() <= present.get(one["name"], {}).items() for one in wanted.values()
     ):
         api.call("PATCH", f"/connections/{connection_id}", streams)
-    return Route(connection_id, folders, len(folders), changed=bool(joining))
+    return Route(connection_id, folders, len(folders), changed=bool(joining) or sent.changed)
 
 
 def existing(api: Api, spec: AirbyteSource) -> Route:
@@ -164,11 +164,13 @@ class _SentSettings:
 
     def __init__(self, workspace: Workspace, source: str) -> None:
         self._lake, self._folder = open_store(workspace), f"{LANDING}/{source}"
+        self.changed = False  # This run has sent other settings than those on record.
 
     def are(self, source_id: str, settings: dict[str, Any]) -> bool:
         return self._lake.get(f"{self._folder}/{source_id}.sent") == self._digest(source_id, settings)
 
     def record(self, source_id: str, settings: dict[str, Any]) -> None:
+        self.changed = True
         self._lake.put(f"{self._folder}/{source_id}.sent", self._digest(source_id, settings))
 
     def _digest(self, source_id: str, settings: dict[str, Any]) -> bytes:
