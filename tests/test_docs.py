@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from datetime import date
 from pathlib import Path
 
 import pytest
@@ -59,11 +60,13 @@ def test_the_pipeline_page(project):
     assert project.rows("SELECT seats FROM silver.screenings") == [(120,)]
 
 
-def test_the_spark_page(spark_project):
-    spark_project.pipeline("p", blocks("docs/spark.md", "yaml")[0])
-    spark_project.write("spark_jobs/rainfall.py", blocks("docs/spark.md", "python")[0])
-    spark_project.run("p")
-    assert spark_project.rows("FROM gold.rainfall ORDER BY 1") == [(0, 9), (1, 12), (2, 15)]
+def test_the_spark_page(job_project):
+    job_project.pipeline("p", blocks("docs/spark.md", "yaml")[0])
+    results = ([(0, 9), (1, 12), (2, 15)], [(station, 3, date(2026, 11, 1)) for station in range(3)])
+    for job, rows in zip(blocks("docs/spark.md", "python"), results, strict=True):
+        job_project.write("spark_jobs/rainfall.py", job)
+        job_project.run("p", date="2026-11-01")
+        assert job_project.rows("FROM gold.rainfall ORDER BY 1") == rows
 
 
 @pytest.mark.slow
