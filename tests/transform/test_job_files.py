@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable
 
-from pilake.errors import DataError
+from pilake.errors import DataError, PilakeError
 from pilake.lake.staged import StagedFile
 from pilake.lake.store import BucketStore
 from pilake.upkeep.maintain import maintain
@@ -142,6 +142,20 @@ spark.read.format("delta").load(os.environ["source_path"]).write.format("{form}"
             patch.delattr("pilake.lake.parquet.ParquetFiles.write")
             project.run("p", only=["gold.t"])
         assert project.rows("FROM gold.t ORDER BY id") == project.rows("FROM silver.t") == rows
+
+
+def test_an_input_that_has_lost_a_file_is_not_read_as_fewer_rows(job_project):
+    project = job_project
+    project.write("spark_jobs/job.py", "def transform(spark, t):\n    return t\n")
+    silver = {"t": {"sql": "SELECT 1 AS n", "write": "append"}}
+    project.pipeline("p", {"silver": silver, "gold": {"t": {"spark_job": "job.py", "inputs": ["silver.t"]}}})
+    for _ in range(2):
+        project.run("p", only=["silver.t"])
+    stored = project.lake.require("silver.t")
+    project.lake.store.delete([stored.key(stored.files[0])])
+    with pytest.raises(PilakeError, match=stored.files[0].path):
+        project.run("p", only=["gold.t"])
+    assert project.lake.stored("gold.t") is None
 
 
 def test_the_files_of_an_attempt_that_was_not_committed_are_left_out(sail_project):

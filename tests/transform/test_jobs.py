@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from pilake.cli.embedded import EmbeddedAirflow
+from pilake.cli.template import write_workspace
 from pilake.engines.job_run import JobRun, offered_run
 from pilake.errors import ConfigError, PilakeError
 from pilake.workspace import Workspace
@@ -143,3 +145,28 @@ def test_neither_engine_stands_in_for_the_other(project, monkeypatch):
     monkeypatch.setitem(sys.modules, "pysail", None)
     with pytest.raises(ConfigError, match=r"Sail, which is not installed.*\[sail\]"):
         project.run("p")
+
+
+@pytest.mark.long
+def test_under_airflow_a_job_in_sail_gets_a_connection_from_airflows_database(project):
+    write_workspace(project.root, examples=False)
+    job = """
+from pyspark.sql import functions as F
+
+def transform(spark, t, run):
+    erp = run.connection("erp")
+    print("signing in with", erp.password)
+    return t.select(F.expr("mask_cpf(cpf)"), F.lit(erp.password[::-1]), F.lit(run.ds))
+"""
+    declare(project, job, spark={"master": "sail"})
+    project.write("t.csv", "cpf\n123.456.789-09\n")
+    embedded = EmbeddedAirflow(project.workspace)
+    embedded._call([sys.executable, "-m", "pilake.airflow.master.embedded"])
+    embedded._call(
+        [sys.executable, "-m", "airflow", "connections", "add", "erp", "--conn-uri", "http://a:hunter22@erp"]
+    )
+    project.cli("run", "p", "--airflow", "--date", "2026-11-01", check=True)
+    assert project.rows("FROM silver.t") == [("***.456.789-**", "22retnuh", "2026-11-01")]
+    logs = "".join(path.read_text() for path in embedded.home.rglob("*.log"))
+    assert "silver.t: signing in with ***" in logs
+    assert "hunter22" not in logs

@@ -85,9 +85,9 @@ class _Job:
         secrets += [java_options, (self._computation.setup or {}).get("argument") or ""]
         output = JobOutput(self._workspace, self._table, personal=self._computation.personal, secrets=secrets)
         with ExitStack() as stack:
-            submission = self._submission(output)
+            inputs, submission = self._inputs(stack), self._submission(output)
             submission.manifest.touch(mode=0o600)  # It may hold a key and a token.
-            submission.manifest.write_text(json.dumps(self._manifest(stack)))
+            submission.manifest.write_text(json.dumps(self._manifest(inputs, stack)))
             (self._runner.submit_to_sail if self._sail else self._runner.submit)(submission)
         output.end(started=(scratch / "started").exists())
         if not (scratch / "verdict.json").exists():
@@ -99,18 +99,22 @@ class _Job:
             raise (TransientError if verdict["transient"] else PilakeError)(
                 f"The job of {self._table} failed. {output.redacted(verdict['error'])[:LONGEST_ERROR]}"
             )
+        if self._sail:
+            inputs.require_files()
 
-    def _manifest(self, stack: ExitStack) -> dict[str, Any]:
-        """All that the driver is told. The stack holds what must last while the job runs."""
-        computation, transform = self._computation, self._transform
+    def _inputs(self, stack: ExitStack) -> JobInputs:
         if self._sail:
             address = stack.enter_context(sail.lake_address(self._store))
         else:
             address = self._store.url.replace("s3://", "s3a://", 1)
-        inputs = JobInputs(computation=computation, work=self.work, address=address, sail=self._sail)
+        return JobInputs(computation=self._computation, work=self.work, address=address, sail=self._sail)
+
+    def _manifest(self, inputs: JobInputs, stack: ExitStack) -> dict[str, Any]:
+        """All that the driver is told. The stack holds what must last while the job runs."""
+        computation, transform = self._computation, self._transform
         manifest: dict[str, Any] = {
             "job": str(self._path),
-            "target": f"{address}/{self.result}",
+            "target": f"{inputs.address}/{self.result}",
             "sail": self._sail,
             "setup": computation.setup,
             "personal": computation.personal,

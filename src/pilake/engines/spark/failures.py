@@ -39,7 +39,7 @@ def _is_about_the_code(error: BaseException) -> bool:
     if kind == "AnalysisException":
         return bool(_UNKNOWN_NAME.search(text.partition("\n")[0]))
     if isinstance(error, AttributeError):
-        return "has no attribute" in text or text.startswith("[JVM_ATTRIBUTE_NOT_SUPPORTED]")
+        return "has no attribute" in text or "ATTRIBUTE_NOT_SUPPORTED]" in text
     return isinstance(error, NameError | ImportError) or (kind == "TypeError" and text.startswith("transform()"))
 
 

@@ -12,9 +12,11 @@ from deltalake import Schema
 from deltalake.transaction import AddAction, create_table_with_add_actions
 
 from pilake.engines.base import Computation
+from pilake.errors import TransientError
 from pilake.lake.layout import table_folder
 from pilake.lake.parquet import ParquetFiles
 from pilake.lake.quoting import qualified
+from pilake.lake.selection import Selection
 from pilake.lake.snapshot import DataFile
 from pilake.lake.store import COPY_BYTES
 from pilake.lake.types import conform, widened
@@ -54,6 +56,23 @@ class JobInputs:
             variables.setdefault("source_path", path)
         return {**variables, **{name.upper(): value for name, value in variables.items()}}
 
+    def require_files(self) -> None:
+        """Call this after the job. Sail reads a file that is not there as one with no rows."""
+        for name in self.computation.step.inputs:
+            if selection := self._in_place(name):
+                snapshot = selection.snapshot
+                found = {entry.key for entry in snapshot.store.entries(table_folder(snapshot.name))}
+                if lost := sorted(set(map(snapshot.key, selection.files)) - found):
+                    raise TransientError(
+                        f"{name} has lost its data file {lost[0]}, so nothing was written.",
+                        "Try again if an erasure has just rewritten the table. Otherwise put it back from a backup.",
+                    )
+
+    def _in_place(self, name: str) -> Selection | None:
+        selection = self.computation.unfiltered.get(name)
+        usable = selection and selection.whole_files and all(file.size <= COPY_BYTES for file in selection.files)
+        return selection if usable else None
+
     def _delta_table(self, name: str) -> str:
         """A table of the job's own, since the real one may gain a version that has not passed the gate."""
         lake, own = self.computation.session.lake, f"{self.work}/{name}"
@@ -74,8 +93,8 @@ class JobInputs:
 
     def _files(self, name: str) -> tuple[pa.Schema, str, list[DataFile]]:
         """The schema, folder and files of exactly what an input shows."""
-        selection, session = self.computation.unfiltered.get(name), self.computation.session
-        if selection and selection.whole_files and all(file.size <= COPY_BYTES for file in selection.files):
+        session = self.computation.session
+        if selection := self._in_place(name):
             return selection.snapshot.schema, table_folder(selection.snapshot.name), selection.files
         batches, folder = session.stream(f"FROM {qualified(name)}"), f"{self.work}/{name}"
         schema = widened(None, batches.schema)

@@ -16,7 +16,7 @@ from pilake.pipeline.derived import SparkSettings
 from pilake.units import parse_size
 
 MASTER = "sail"
-_PLAIN_PATH = re.compile(r"(?:[A-Z]:)?[A-Za-z0-9_./\\-]+")
+_PLAIN_PATH = re.compile(r"(?:s3:|[A-Z]:)?[A-Za-z0-9_./\\-]+")
 
 
 def require_installed() -> None:
@@ -59,13 +59,14 @@ def lake_address(store: Store) -> Iterator[str]:
     Given a folder with a space or an accent in its path, Sail would write a Delta table to another, percent-encoded
     one. Such a lake is reached through a link with a plain name.
     """
-    if store.s3 or _PLAIN_PATH.fullmatch(store.url):
+    if _PLAIN_PATH.fullmatch(store.url):
         yield store.url
         return
     with tempfile.TemporaryDirectory(prefix="pilake-") as folder:
         link = Path(folder, "lake")
-        with suppress(OSError):
-            link.symlink_to(store.url, target_is_directory=True)
+        if not store.s3:
+            with suppress(OSError):
+                link.symlink_to(store.url, target_is_directory=True)
         if not (link.is_symlink() and _PLAIN_PATH.fullmatch(str(link))):
             raise ConfigError(
                 f"Sail cannot use the lake at {store.url}, because of the characters in its path.",

@@ -46,6 +46,8 @@ def configuration(
         "spark.sql.shuffle.partitions": str(4 * (settings.cores or 2)),
         # With version 1, only the files of each task's committed attempt ever leave the `_temporary` folder.
         "spark.hadoop.mapreduce.fileoutputcommitter.algorithm.version": "1",
+        # With this on, Spark 4.2.0 hangs on a Python UDF that reads straight from Parquet (SPARK-58241).
+        "spark.sql.execution.arrow.pythonUDF.columnarInput.enabled": "false",
         "spark.log.level": "FATAL",  # Spark's own errors quote the values that failed
         "spark.ui.showConsoleProgress": "false",
     }
