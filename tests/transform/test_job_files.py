@@ -71,7 +71,7 @@ def test_every_reader_sees_the_same_as_if_the_worker_had_written_the_rows(job_pr
     assert project.sql("FROM silver.t ORDER BY id") == expected
     delta = DeltaTable(project.lake.uri("silver.t"), storage_options=project.lake.store.delta_options())
     assert pa.table(delta.scan()).cast(new.schema).sort_by("id").to_pylist() == expected
-    assert delta.to_pyarrow_table().sort_by("id").to_pylist() == expected
+    assert delta.to_pyarrow_dataset().to_table().sort_by("id").to_pylist() == expected
     project.write("spark_jobs/again.py", "def transform(spark, t):\n    return t\n")
     project.pipeline("again", {"gold": {"t": {"spark_job": "again.py", "inputs": ["silver.t"]}}})
     project.run("again")
