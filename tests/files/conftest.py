@@ -10,7 +10,6 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr(blocks, "TAIL_BYTES", 150)
     monkeypatch.setattr(delimited, "TAIL_BYTES", 150)
     monkeypatch.setattr(delimited, "BLOCK_BYTES", 700)
-    monkeypatch.setattr(delimited, "RETRY_BYTES", 200)
     monkeypatch.setattr(delimited, "HEAD_LINES", 12)
     monkeypatch.setattr(layout, "HEAD_LINES", 12)
 

@@ -9,6 +9,7 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import pyarrow as pa
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -109,23 +110,44 @@ def test_json_records_come_back(small_blocks, table, shape, encoding):
 
 
 CELLS = st.sampled_from(
-    ["a", "é", "", '"b,c"', '"d\ne"', '"f""g"', " h ", '" i "', 'j"k', '"l', '"m" n', "o,p", '="1"']
+    [
+        *("a", "é", "", '""', '"b,c"', '"d\ne"', '"d\r\n\re"', '"f""g"', '"f, ""g"" "', " h ", "  ", '" i "', '" "'),
+        *(' "i, j" ', '"i" "j"', 'j"k', 'j "k" l', '"l', ' "l', '"m" n', "o,p", "o,", "o\n", '="1"', ' ="1"', "=1"),
+    ]
 )
 
 
+@settings(max_examples=150)
 @given(
-    odd=st.lists(st.tuples(st.integers(15, 290), CELLS, CELLS), max_size=6), end=st.sampled_from(["\n", "\r\n", "\r"])
+    odd=st.lists(st.tuples(st.integers(15, 120), CELLS, CELLS), max_size=8),
+    end=st.sampled_from(["\n", "\r\n", "\r"]),
+    usual=st.sampled_from(['plain,"q"', "plain,q", 'plain , " q" ', '5" nail ,q']),
+    tidy=st.booleans(),
 )
-def test_the_fast_parser_agrees_with_the_lenient_one(small_blocks, odd, end):
-    lines = ["k,x,y", *(f'{number},plain,"q"' for number in range(300))]
+def test_the_fast_parser_agrees_with_the_lenient_one(small_blocks, odd, end, usual, tidy):
+    lines = ["k,x,y", *(f"{number},{usual}" for number in range(200))]
     for at, one, other in odd:
         lines[at] = f"{at},{one},{other}"
     text = end.join(lines) + end
-    slow = Dialect(",", '"').split(text).lines[1:]
+    slow = Dialect(",", '"', tidy=tidy).split(text).lines[1:]
     good = [line for line in slow if len(line.cells) >= 3 >= line.extent() and not line.broken]
-    result = read(text, text=True)
+    slow = [line for line in slow if any(map(str.strip, line.cells))]
+    result = read(text, text=True, tidy=tidy, header=1, delimiter=",")
     assert result.rows == [tuple(cell or None for cell in line.cells[:3]) for line in good]
     assert [reject.line for reject in result.rejects] == [line.number for line in slow if line not in good]
+
+
+@pytest.mark.parametrize(
+    "cells", ['"a, ""b""\nc"," d "', ' a , "b, c" ', '"a","b"', " a , b ", '5" nail, b', "a,b,", 'a,"b"']
+)
+@pytest.mark.parametrize("bad", ["0,a", '0,"a,b', "0,a,b,c,d"])
+def test_only_odd_rows_reach_the_lenient_reader(small_blocks, monkeypatch, cells, bad):
+    seen, row = [], Dialect.row
+    monkeypatch.setattr(Dialect, "row", lambda *given, **more: seen.append(1) or row(*given, **more))
+    text = "k,x,y\n" + "".join(f"{bad if n % 40 == 39 else f'{n},{cells}'}\n" for n in range(800))
+    result = read(text, text=True, delimiter=",")
+    assert (len(result.rows), len(result.rejects)) == (780, 20)
+    assert len(seen) < 120
 
 
 @settings(max_examples=300)

@@ -64,25 +64,28 @@ class Dialect:
         lines: list[Line] = []
         position = 0
         while position < len(text) and len(lines) != most:
-            match = _LINE.match(text, position)
-            assert match
-            raw = match[1]
-            if self.quote and self.quote in raw:
-                row = self._quoted_row(text, position, final)
-                if row is None:
-                    break
-                cells, end, broken = row
-                if self.wrapped and len(cells) == 1 and (inner := self._quoted_row(cells[0], 0, True)):
-                    cells = inner[0] if inner[1] == len(cells[0]) else cells
-                raw, match = text[position:end], _LINE.match(text, end)
-                assert match
-                lines.append(Line(number, cells, raw, broken))
-                number += len(_LINE_END.findall(raw))
-            else:
-                cells = [cell.strip(self.spaces) for cell in raw.split(self.delimiter)]
-                lines.append(Line(number, cells, raw))
-            position, number = match.end(), number + 1
+            if not (found := self.row(text, position, number, final=final)):
+                break
+            line, position, number = found
+            lines.append(line)
         return Split(lines, text[position:], number)
+
+    def row(self, text: str, position: int, number: int, *, final: bool) -> tuple[Line, int, int] | None:
+        """The row at a position, and the next one's position and line number. None means that it needs more text."""
+        match = _LINE.match(text, position)
+        assert match
+        raw = match[1]
+        if not (self.quote and self.quote in raw):
+            cells = [cell.strip(self.spaces) for cell in raw.split(self.delimiter)]
+            return Line(number, cells, raw), match.end(), number + 1
+        if (row := self._quoted_row(text, position, final)) is None:
+            return None
+        cells, end, broken = row
+        if self.wrapped and len(cells) == 1 and (inner := self._quoted_row(cells[0], 0, True)):
+            cells = inner[0] if inner[1] == len(cells[0]) else cells
+        raw, match = text[position:end], _LINE.match(text, end)
+        assert match
+        return Line(number, cells, raw, broken), match.end(), number + count_lines(raw) + 1
 
     def _quoted_row(self, text: str, position: int, final: bool) -> tuple[list[str], int, bool] | None:
         cells, broken, quote = [], False, self.quote
@@ -108,6 +111,11 @@ class Dialect:
             if text[position : position + 1] != self.delimiter:
                 return cells, position, broken
             position += 1
+
+
+def count_lines(text: str) -> int:
+    """How many line ends a text has."""
+    return text.count("\n") + (text.count("\r") - text.count("\r\n") if "\r" in text else 0)
 
 
 def _is_text_formula(cell: str) -> bool:

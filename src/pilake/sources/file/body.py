@@ -113,7 +113,7 @@ class _Body:
     def _fault(self, line: Line) -> str:
         if line.broken:
             return "A quote is opened and not closed. If quotes are ordinary characters here, set `quote: false`."
-        if len(line.cells) < self._layout.needed or line.extent() > self._width:
+        if not self._layout.fits(line):
             return f"The row has {len(line.cells)} field(s), and the table has {self._width} columns."
         return ""
 

@@ -24,6 +24,10 @@ class Layout:
     typed: set[int] = field(default_factory=set)  # positions that hold numbers or dates
     needed: int = 0  # the fewest cells that a row may have
 
+    def fits(self, line: Line) -> bool:
+        """Whether a line can be a row of the table."""
+        return not line.broken and len(line.cells) >= self.needed and line.extent() <= len(self.names)
+
     def table(self, rows: list[list[str]]) -> pa.Table:
         """Text columns from rows that are as wide as the names."""
         columns = zip(*rows, strict=True) if rows else [()] * len(self.names)
