@@ -45,15 +45,15 @@ def test_a_job_reads_and_writes_the_lake_from_a_cluster_of_ones_own(project, min
     project.write("data/sales.csv", "shop,amount\n" + "".join(f"{n % 3},{n}\n" for n in range(300)))
     project.write("spark_jobs/totals.py", JOB)
     totals = {"spark_job": "totals.py", "inputs": ["bronze.sales"], "spark": {"master": url}}
-    project.pipeline("p", {"bronze": {"sales": {"source": "file", "path": "data/sales.csv"}}, "gold": {"t": totals}})
+    project.pipeline("p", {"bronze": {"sales": {"source": "file", "path": "data/sales.csv"}}, "silver": {"t": totals}})
     with (
         running(master, tmp_path / "master.log", status, env=env),
         running(worker, tmp_path / "worker.log", lambda: status().get("aliveworkers"), env=env),
     ):
         project.cli("run", "p", env={"SPARK_LOCAL_IP": "127.0.0.1"}, check=True)
         after = status()
-    assert [app["name"] for app in after["completedapps"]] == ["pilake gold.t"]
+    assert [app["name"] for app in after["completedapps"]] == ["pilake silver.t"]
     assert (after["activeapps"], after["aliveworkers"]) == ([], 1)
-    rows = project.rows("SELECT shop::INT, total::INT, folder FROM gold.t ORDER BY 1")
+    rows = project.rows("SELECT shop::INT, total::INT, folder FROM silver.t ORDER BY 1")
     assert [row[:2] for row in rows] == [(shop, sum(range(shop, 300, 3))) for shop in range(3)]
     assert all(row[2].startswith(str(work)) for row in rows)
