@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pilake.errors import DataError
+from pilake.errors import ConfigError, DataError
 from pilake.sources import presence
 from tests.connectors.conftest import on
 from tests.connectors.origins import Sqlite, at
@@ -99,6 +99,32 @@ def test_object_ids_as_keys(origin, where):
     assert origin.project.rows("SELECT n FROM bronze.orders ORDER BY n") == [(1,), (2,)]
     origin.collection.insert_one(documents[0])
     assert origin.load().written == 1
+
+
+@on("postgres", "sqlite")
+@pytest.mark.parametrize("names", [{}, {"key": "code", "cursor": "changed_at"}], ids=["old", "new"])
+def test_a_renamed_key_and_cursor_go_on(orders, names):
+    orders.execute(
+        "ALTER TABLE orders RENAME id TO code",
+        "ALTER TABLE orders RENAME updated_at TO changed_at",
+        "DELETE FROM orders WHERE code = 2",
+    )
+    with pytest.raises(ConfigError, match="renamed"):
+        orders.load()
+    orders.insert((6, "new", 6), (0, "late", 0))
+    orders.declare(**DETECT | names, renamed={"code": "id", "changed_at": "updated_at"})
+    assert not orders.load().warnings
+    assert keys(orders) == [0, 1, 3, 4, 5, 6]
+    assert not orders.load().changed
+
+
+@on("mongodb")
+def test_documents_that_have_the_keys_old_name_are_not_deleted(orders):
+    orders.collection.update_many({"key": {"$gt": 3}}, {"$rename": {"key": "code"}})
+    orders.delete(1)
+    orders.declare(**DETECT, renamed={"code": "key"})
+    orders.load()
+    assert keys(orders) == [2, 3, 4, 5]
 
 
 @settings(max_examples=6)

@@ -247,6 +247,17 @@ def test_a_column_whose_type_changes_loses_no_value(origin):
     assert rows == [(5, None), (6, None), (None, '{"code":"007"}')]
 
 
+@on("postgres", "sqlite")
+def test_a_column_that_is_added_with_a_default_is_named_with_the_way_to_load_it(origin):
+    origin.create()
+    origin.insert((1, "a", 0), (2, "b", 1))
+    origin.declare(mode="incremental", cursor="updated_at")
+    origin.load()
+    origin.execute("ALTER TABLE orders ADD points int DEFAULT 10", "ALTER TABLE orders ADD blank int")
+    [warning] = [warning for warning in origin.load().warnings if "--reset" in warning]
+    assert "`points` has a value in 2 rows" in warning
+
+
 @on(*SQL, "mariadb")
 def test_mistakes_are_named_and_not_retried(origin):
     origin.create()

@@ -19,7 +19,7 @@ from pilake.runner.landing import Landing
 from pilake.settings import Settings
 
 MAX_LACKING = 100_000
-MEMORY = "256MiB"  # Unless PILAKE_SQL_MEMORY is set. The comparison spills well, and runs beside the load's own memory.
+MEMORY = "128MiB"  # Unless PILAKE_SQL_MEMORY is set. The comparison spills well, and runs beside the load's own memory.
 
 
 class PresentKeys:
@@ -58,7 +58,7 @@ class PresentKeys:
         ):
             session.run("SET preserve_insertion_order = false")
             if self._writer.lake.workspace.settings.sql_memory == Settings({}).sql_memory:
-                session.run(f"SET memory_limit = '{MEMORY}'")
+                session.run(f"SET memory_limit = '{MEMORY}'; SET threads = 2")
             scan = session.scan(stored, [*selection_of(stored.name, stored, stored).files, *landing.flush()], schema)
             # A key's highest mark is its newest row's, and is odd for a tombstone. A listed key adds a NULL.
             marks = (

@@ -52,7 +52,7 @@ class Cursor:
         self._spec, self._context, self._ordered = spec, context, ordered
         self._saved = saved = context.state
         self._reset = f"Load everything again with `pilake state bronze.{context.name} --reset --yes`."
-        if saved.get("cursor", spec.cursor) != spec.cursor:
+        if "cursor" in saved and spec.name_now(saved["cursor"]) != spec.name_now(spec.cursor or ""):
             raise ConfigError(f"The cursor was '{saved['cursor']}' and is now '{spec.cursor}'.", self._reset)
         self.start: Any = decode(saved.get("from"))
         self.after_start: bool = saved.get("after", False)  # rows at `start` itself are not wanted
@@ -68,6 +68,11 @@ class Cursor:
         self._blank: list[array[int]] = []
         self._names: set[str] = set()
         self._new = 0
+
+    @property
+    def top(self) -> Any:
+        """The highest position that earlier loads reached."""
+        return self._saved_top
 
     def begin(self, origin: str) -> Iterator[Replaces]:
         """A first load reads everything, so it takes the place of what another mode has loaded."""

@@ -102,7 +102,7 @@ def read(spec: MongodbSource, context: SourceContext) -> Iterator[Event]:
 def _increment(
     collection: "Collection[Any]", records: Records, origin: str, spec: MongodbSource, context: SourceContext
 ) -> Iterator[Event]:
-    cursor, name, wanted = Cursor(spec, context), spec.cursor or "", _filter(spec)
+    cursor, name, wanted = Cursor(spec, context), spec.name_now(spec.cursor or ""), _filter(spec)
     fields = spec.fields or None
     yield from cursor.begin(origin)
     # With no cursor in sight, a document that gains one during this load is left for the next.
@@ -133,12 +133,15 @@ def _keys(
     context: SourceContext,
     cursor: Cursor,
 ) -> Iterator[Event]:
-    key, wanted = [_field(name, context) for name in spec.key], _filter(spec)
+    # Documents from before a field was renamed may still have its old name.
+    spellings = [(_field(spec.name_now(name), context), _field(_name_before(name, spec), context)) for name in spec.key]
+    key, wanted, cursor_field = [now for now, _ in spellings], _filter(spec), spec.name_now(spec.cursor or "")
 
     def keys() -> Iterator[pa.Table]:
         known = context.stored_types()
         yield pa.schema([(name, known.get(name, pa.string())) for name in key]).empty_table()
-        options: dict[str, Any] = {"projection": {"_id": False} | dict.fromkeys(key, True)}
+        fields = {now: now == old or {"$ifNull": [f"${now}", f"${old}"]} for now, old in spellings}
+        options: dict[str, Any] = {"projection": {"_id": False} | fields}
         listed = collection.database.list_collections(
             filter={"name": collection.name}, authorizedCollections=True, nameOnly=True
         )
@@ -153,7 +156,7 @@ def _keys(
         if cursor.start is None:
             return
         start = _as_bson(cursor.start, cursor.notes["kind"])
-        conditions = [{spec.cursor: _RANGES[cursor.notes["kind"]]}, {spec.cursor: {"$lte": start}}, wanted]
+        conditions = [{cursor_field: _RANGES[cursor.notes["kind"]]}, {cursor_field: {"$lte": start}}, wanted]
         # Other text in the lake may stand for a UUID, a number or an object here.
         if firsts and all(isinstance(value, int) or bson.ObjectId.is_valid(value) for value in firsts):
             ids = [bson.ObjectId(value) for value in firsts if isinstance(value, str)]
@@ -162,6 +165,10 @@ def _keys(
             yield rows
 
     return list_keys(keys(), behind, context.report)
+
+
+def _name_before(name: str, spec: MongodbSource) -> str:
+    return next((old for new, old in spec.renamed.items() if plain_name(new) == plain_name(name)), name)
 
 
 def _field(name: str, context: SourceContext) -> str:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from pilake.pipeline.base import BronzeSpec, parse_duration
+from pilake.pipeline.names import plain_name
 
 
 def _lookback(value: Any) -> timedelta | int:
@@ -34,6 +35,10 @@ class CursorSpec(BronzeSpec):
         if self.lookback is not None and not self.cursor:
             raise ValueError("`lookback` needs `cursor`")
         return self
+
+    def name_now(self, name: str) -> str:
+        """What the source calls a column that `key` or `cursor` may name as it was before `renamed`."""
+        return next((new for new, old in self.renamed.items() if plain_name(old) == plain_name(name)), name)
 
     def order_within_load(self) -> str | None:
         # Rows are loaded in the cursor's order, which is enough where it is inside a nested value.

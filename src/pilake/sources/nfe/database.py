@@ -10,7 +10,7 @@ from pilake.pipeline.sources.nfe import NfeSource
 from pilake.sources.base import SourceContext
 from pilake.sources.nfe.feed import KEPT_OF_OVERSIZED, Document, Entry
 from pilake.sources.nfe.plain import MAX_BYTES, TOO_LARGE
-from pilake.sources.sql import open_database
+from pilake.sources.sql import open_database, warn_of_hidden_rows
 from pilake.sources.sql.database import Scan
 
 MAX_GAPS = 500
@@ -37,6 +37,7 @@ class Database:
         origin = f"{spec.connection}/{spec.table or 'query'}"
         with open_database(workspace.connection(spec.connection or ""), workspace.root) as database:
             scan = database.scan_of(table=spec.table, query=spec.query)
+            warn_of_hidden_rows(database, scan, self._context.report)
             id_sql, xml_sql = _column(scan, spec.id_column, "id_column"), _column(scan, spec.xml_column, "xml_column")
 
             def ask(figure: str, condition: str) -> Any:
