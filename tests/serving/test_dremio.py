@@ -165,6 +165,26 @@ def test_publishing_again_changes_nothing_and_a_run_refreshes_the_metadata(s3_sh
     assert "Warning: Dremio" in s3_shop.cli("run", "shop", check=True).stderr
 
 
+def test_a_run_that_changed_nothing_publishes_only_what_is_missing(s3_shop, standin):
+    def run_publishes():
+        standin.jobs.clear()
+        s3_shop.run("shop")
+        return bool(standin.jobs)
+
+    s3_shop.settings({"PILAKE_DREMIO_URL": standin.login.url, "PILAKE_DREMIO_PASSWORD": PASSWORD})
+    assert run_publishes() and not run_publishes()
+    edit(s3_shop, "shop", lambda file: file["views"]["business"].update(one="SELECT 1 AS n FROM gold.revenue"))
+    assert run_publishes() and "business.one" in views(Dremio(standin.login))
+    standin.ready = False
+    with pytest.raises(TransientError):
+        published(s3_shop, standin.login)
+    standin.ready = True
+    assert run_publishes()
+    standin.entities.clear()
+    s3_shop.run("shop")
+    assert orders(Dremio(standin.login)) == 59
+
+
 def test_outages_are_transient_and_a_stuck_job_is_cancelled(standin, monkeypatch):
     with pytest.raises(TransientError, match="does not answer"):
         Dremio(Login(f"http://127.0.0.1:{free_port()}", "pilake", PASSWORD)).at(["x"])

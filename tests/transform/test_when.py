@@ -203,6 +203,23 @@ def test_what_relied_on_running_each_time_still_does(numbers):
     assert numbers.run().skipped and len(numbers.rows()) == 3
 
 
+def test_a_job_is_built_again_for_a_module_that_it_imports_and_for_what_it_reads_of_the_run(sail_project, numbers):
+    def builds(day, **params):
+        return numbers.run(date=f"2026-11-{day:02}", params=params).changed
+
+    job = "from rules import tax\ndef transform(spark, src, run):\n"
+    job += "    return src.selectExpr(f'n * {tax.RATE} + {EXTRA} AS n')"
+    sail_project.write("spark_jobs/job.py", job.replace("EXTRA", 'run.params["extra"]'))
+    sail_project.write("spark_jobs/rules/tax.py", "RATE = 2")
+    numbers.declare({"spark_job": "job.py", "inputs": ["bronze.src"]}, when="changed", params={"extra": 0})
+    assert [builds(1), builds(2), builds(2, extra=1)] == [True, False, True]
+    assert numbers.rows() == [(3,), (5,)]
+    sail_project.write("spark_jobs/rules/tax.py", "RATE = 10")
+    assert builds(2, extra=1)
+    sail_project.write("spark_jobs/job.py", job.replace("EXTRA", 'getattr(run, "ds")[-1]'))
+    assert [builds(2), builds(2), builds(3)] == [True, False, True]
+
+
 @pytest.mark.parametrize(
     ("table", "pipeline", "expected"),
     [

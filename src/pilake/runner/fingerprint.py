@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 from pilake import __version__
 from pilake.lake.contents import contents, digest, files_sum
@@ -33,7 +34,7 @@ def dependencies(run: Run, step: DerivedStep, inputs: Inputs, stamp: object) -> 
             "inputs": {name: contents(one) for name, one in inputs.from_the_start().selections.items()},
             "code": step.code.whole_text(),
             "settings": step.spec.model_dump(exclude=_NO_EFFECT_ON_ROWS, exclude_defaults=True),
-            "run": run.context.as_json() if run.context and _takes_run(step.code) else None,
+            "run": _used_of_run(step.code, run.context_of(step).as_json()),
             "policy": stamp,
             "release": None if appends_whole_result(step) else __version__,
         }
@@ -58,7 +59,12 @@ def last_build(store: Store, table: Snapshot) -> State:
     return replace(table.state, **build) if build.get("load_id") == table.state.load_id else table.state
 
 
-def _takes_run(code: Code) -> bool:
-    """A job with a parameter called `run` may use any of the run's dates and parameters."""
-    nodes = () if code.queries() else ast.walk(ast.parse(code.whole_text()))
-    return any(isinstance(node, ast.arg) and node.arg == "run" for node in nodes)
+def _used_of_run(code: Code, facts: dict[str, Any]) -> dict[str, Any]:
+    """What a job may read from its parameter `run`. If it hands `run` itself on, that is all of it."""
+    nodes = [] if code.queries() else list(ast.walk(ast.parse(code.whole_text())))
+    if not any(isinstance(node, ast.arg) and node.arg == "run" for node in nodes):
+        return {}
+    uses = {node for node in nodes if isinstance(node, ast.Name) and node.id == "run"}
+    read = [node.attr for node in nodes if isinstance(node, ast.Attribute) and node.value in uses]
+    is_plain = len(read) == len(uses) and set(read) <= {*facts, "connection"}
+    return {name: value for name, value in facts.items() if name in read or not is_plain}

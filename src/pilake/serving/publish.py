@@ -50,7 +50,7 @@ def _publish(lake: Lake, plan: Plan, pipeline: str | None) -> list[str]:
         return []
     audience = [workspace.settings.worker or socket.gethostname(), sorted(up), dremio and dremio.url]
     publication = Publication(lake, plan, pipeline, audience) if pipeline else None
-    if publication and publication.is_done():
+    if publication and publication.is_done() and not (dremio and _is_blank(dremio)):
         return [name for name, is_up in (("Dremio", dremio), ("Superset", ANALYTICS in up)) if is_up]
 
     from pilake.serving.dremio import publish_dremio
@@ -103,6 +103,13 @@ def stack_login(machine: "Machine", stack: str) -> "Login":
     setting = Settings.superset_password if stack == ANALYTICS else Settings.dremio_password
     password = machine.stack(stack).variables[setting.name]
     return Login(f"http://{machine.address(stack, service, port)}", "pilake", password)
+
+
+def _is_blank(dremio: "Login") -> bool:
+    """A Dremio of the user's own may have been set up anew, and Pilake does not see it start."""
+    from pilake.serving.dremio_api import Dremio
+
+    return not Dremio(dremio).at(["staging"], maxChildren=0)
 
 
 def _flight(machine: "Machine") -> "Login":
