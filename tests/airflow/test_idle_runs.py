@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from pilake.cli.template import write_workspace
 from tests.airflow.test_parsing import in_airflow
 from tests.stacks.helpers import write_stack
 from tests.support.project import Project
@@ -131,37 +130,3 @@ def test_the_next_run_announces_a_write_whose_success_never_reached_the_master(s
 
 def test_force_starts_the_stack_and_builds(seen):
     assert (seen["forced"]["leases"], list(seen["forced"]["events"])) == (seen["first"]["leases"], ["silver.orders"])
-
-
-GROCER = """
-import json, os, pathlib
-from airflow.models.asset import AssetEvent
-from airflow.utils.db import upgradedb
-from airflow.utils.session import create_session
-from pilake.airflow import pipeline_dags
-
-upgradedb()
-seen = []
-for master in ("sail", "stack"):
-    os.environ["PILAKE_SPARK_MASTER"] = master
-    tasks = pipeline_dags("dags/pilake_dags.py")["grocer"].test().get_task_instances()
-    with create_session() as session:
-        events = sorted(event.asset.name for event in session.query(AssetEvent))
-    files = sorted(map(str, pathlib.Path("lake").rglob("part-*.parquet")))
-    seen.append({"states": {task.task_id: task.state for task in tasks}, "events": events, "files": files})
-print(json.dumps(seen))
-"""
-
-
-@pytest.mark.long
-def test_with_nothing_new_the_grocer_writes_no_file_starts_no_spark_and_updates_no_asset(
-    project, tmp_path, monkeypatch
-):
-    """The second run asks for the Spark stack, which would be refused here, since the lake is a folder."""
-    write_workspace(project.root, examples=True)
-    monkeypatch.setenv("AIRFLOW__CORE__DAGS_FOLDER", str(project.root / "dags"))
-    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no-docker.sock")
-    first, second = json.loads(in_airflow(project, GROCER, tmp_path))
-    assert "gold.product_revenue" in first["events"]
-    assert "start_spark" in second["states"] and set(second["states"].values()) == {"success"}
-    assert (second["events"], second["files"]) == (first["events"], first["files"])

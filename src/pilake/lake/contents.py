@@ -15,6 +15,7 @@ from pilake.lake.snapshot import DataFile, Snapshot
 from pilake.lake.state import State
 
 _MODULUS = 1 << 128
+_NOT_RULES = ("snapshot", "files", "main")
 
 
 def digest(value: object) -> str:
@@ -24,7 +25,8 @@ def digest(value: object) -> str:
 def contents(selection: Selection) -> str:
     """A digest that differs whenever the selected rows or their columns may."""
     snapshot, files = selection.snapshot, selection.files
-    rules = {name: value for name, value in vars(selection).items() if name not in ("snapshot", "files", "main")}
+    # Every rule in force counts. Those that are not are left out, so that a release with a new one changes no digest.
+    rules = {name: value for name, value in vars(selection).items() if name not in _NOT_RULES and value}
     columns = [(column.name, str(column.type)) for column in snapshot.schema]
     return digest([columns, files_sum(files, snapshot.state), rules if files else None])
 
