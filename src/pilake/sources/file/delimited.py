@@ -37,6 +37,7 @@ def read_delimited(file: IO[bytes], reading: Reading, *, can_seek: bool) -> Iter
     layout = find_layout(head, reading)
     if layout is None:
         return
+    reading.delimited = dialect, layout
     reading.probes = _probe_rows(windows, dialect, layout)
     first = head[layout.start :]
     parser = BlockParser(dialect, layout, usual_width([len(line.cells) for line in first]))

@@ -20,6 +20,7 @@ from pilake.sources.file.choosing import widest
 from pilake.sources.file.formats import read_any
 from pilake.sources.file.headers import Headers
 from pilake.sources.file.reading import Lessons, Reading
+from pilake.sources.file.small_files import FEWEST, content_of, groups_of, read_together
 from pilake.sources.locate import Located, locate
 
 SURVEYED_FILES = 24
@@ -70,8 +71,8 @@ class _Load:
             return
         self._loaded = {}
         self._prepare(files)
-        for file in files:
-            yield from self._read(file)
+        for group in groups_of(files):
+            yield from self._read_group(group)
         if all(file.size == 0 for file in files) and not any(entry["origins"] for entry in self._loaded.values()):
             raise DataError(f"{files[0].name} is empty, so the table was left as it is.", "Fetch or copy it again.")
         self._mention_copies(files)
@@ -86,12 +87,8 @@ class _Load:
         if not incremental:
             self._loaded = {file.name: self._loaded[file.name] for file in files if file.name in self._loaded}
         self._prepare(due)
-        for file in due:
-            if incremental and file.name in self._loaded:
-                yield from (Replaces(file.name + suffix) for suffix in self._loaded[file.name]["origins"])
-            yield from self._read(file)
-            if incremental:
-                yield Checkpoint(self._state)
+        for group in groups_of(due):
+            yield from self._read_group(group)
         if due or self._loaded != before:
             self._mention_copies(due)
             yield from self._finish()
@@ -114,10 +111,37 @@ class _Load:
         if len(files) > 1 and not self._lessons.types and self._spec.format != "raw":
             survey(files, self._spec, self._lessons, self._context)
 
-    def _read(self, file: Located) -> Iterator[Event]:
+    def _read_group(self, files: list[Located]) -> Iterator[Event]:
+        """The first by itself, and the others together if they are like it. If not, each half gets the same chance."""
+        first, *others = files
+        reading = Reading(first.name, self._spec, self._report, self._lessons)
+        yield from self._in_place_of_earlier([first], self._read(first, reading))
+        if len(others) >= FEWEST and (rows := read_together(others, first, reading)):
+            yield from self._in_place_of_earlier(others, self._together(others, rows))
+            return
+        for half in filter(None, (others[: len(others) // 2], others[len(others) // 2 :])):
+            yield from self._read_group(half)
+
+    def _in_place_of_earlier(self, files: list[Located], events: Iterator[Event]) -> Iterator[Event]:
+        """In incremental mode, the files' rows replace those that they gave before, and may then be committed."""
+        if self._spec.mode != "incremental":
+            yield from events
+            return
+        for file in files:
+            yield from (Replaces(file.name + suffix) for suffix in self._loaded.get(file.name, {}).get("origins", ()))
+        yield from events
+        yield Checkpoint(self._state)
+
+    def _together(self, files: list[Located], rows: Rows) -> Iterator[Event]:
+        for file in files:
+            file.check_unchanged()
+            self._remember(file, hashlib.sha256(content_of(file)).hexdigest(), {""})
+        self._report.progress(self._done, self._total)
+        yield rows
+
+    def _read(self, file: Located, reading: Reading) -> Iterator[Event]:
         origins: set[str] = set()
         rows = rejected = 0
-        reading = Reading(file.name, self._spec, self._report, self._lessons)
         with file.open() as raw:
             content = _Hashing(raw)
             try:
@@ -140,6 +164,9 @@ class _Load:
         is_whole = file.size and not rejected and reading.found.get("format") in ("parquet", "json")
         if not (rows or is_whole):
             self._report.count(BLANK_FILES)
+        self._remember(file, digest, origins)
+
+    def _remember(self, file: Located, digest: str, origins: set[str]) -> None:
         self._done += file.size
         self._report.count("files")
         entry = {"stamp": file.stamp, "sha256": digest, "settings": self._settings, "origins": sorted(origins)}

@@ -11,6 +11,8 @@ from pilake.pipeline.sources.file import ReadSettings
 from pilake.sources.file import limits
 
 if TYPE_CHECKING:
+    from pilake.sources.file.layout import Layout
+    from pilake.sources.lines import Dialect
     from pilake.sources.records import Records
 
 # Starts a cell that a workbook or JSON holds as a fraction: its mark is a point, whatever the text around it uses.
@@ -40,6 +42,7 @@ class Reading:
     unsure: set[str] = field(default_factory=set)  # columns that are text for want of evidence
     assumed: set[tuple[str, str]] = field(default_factory=set)  # conventions that only custom supports
     probes: list[list[str]] = field(default_factory=list)  # rows from further into a large file, to choose types
+    delimited: "tuple[Dialect, Layout] | None" = None  # how a CSV file was split
 
     def warn(self, message: str) -> None:
         if not self.glance:
