@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain, groupby
 from pathlib import Path
 from typing import IO
 
@@ -71,23 +72,23 @@ def locate(path: str, workspace: Workspace, scratch: Path, *, suffixes: Sequence
     A folder gives every file below it, or those that end in one of `suffixes`. `**` crosses folders, and wildcards
     ignore case. Hidden and temporary files are left out unless named exactly. A download is kept in `scratch`.
     """
+    return sorted(each_file(path, workspace, scratch, suffixes=suffixes), key=lambda file: file.name)
+
+
+def each_file(path: str, workspace: Workspace, scratch: Path, *, suffixes: Sequence[str] = ()) -> Iterator[Located]:
+    """The files of `locate`, one at a time. Memory then holds only the names in the folders that are being listed."""
     if is_web(path):
         from pilake.sources.download import Download
 
         remote = Download(path, scratch)
-        return [Located(remote.name, remote.size, remote.stamp, remote.open, lambda: False, remote.filename)]
-    if match := re.fullmatch(r"s3a?://([^/]+)/?(.*)", path):
+        yield Located(remote.name, remote.size, remote.stamp, remote.open, lambda: False, remote.filename)
+    elif match := re.fullmatch(r"s3a?://([^/]+)/?(.*)", path):
         store = _SourceBucket(f"s3://{match[1]}", workspace.s3())
-        found = list(_in_bucket(store, match[2].strip("/"), suffixes, f"{store.url}/"))
+        yield from _in_bucket(store, match[2].strip("/"), suffixes, f"{store.url}/")
     elif "://" in path:
         raise ConfigError(f"Files cannot be read over {path.partition('://')[0]}.", "Use a path, s3:// or https://.")
     else:
-        pattern = workspace_path(path, workspace)
-        found = list(_on_disk(workspace.root, pattern, suffixes, workspace.lake_url))
-        found = found or _uploaded(pattern, workspace, suffixes)
-        if not found:
-            _require_mounted(pattern, workspace)
-    return sorted({file.name: file for file in found}.values(), key=lambda file: file.name)
+        yield from _here_or_uploaded(workspace_path(path, workspace), workspace, suffixes)
 
 
 def is_web(path: str) -> bool:
@@ -137,6 +138,16 @@ def _explained(name: str) -> Iterator[None]:
         raise ConfigError(f"{name} cannot be read: {error.strerror}.", "Check its owner and permissions.") from None
 
 
+def _here_or_uploaded(pattern: str, workspace: Workspace, suffixes: Sequence[str]) -> Iterator[Located]:
+    here = _on_disk(workspace.root, pattern, suffixes, workspace.lake_url)
+    for files in (here, _uploaded(pattern, workspace, suffixes)):
+        if first := next(files, None):
+            # Two names that differ only in their encoding are one file, unpacked twice.
+            yield from (list(same)[-1] for _, same in groupby(chain([first], files), lambda file: file.name))
+            return
+    _require_mounted(pattern, workspace)
+
+
 def _require_mounted(pattern: str, workspace: Workspace) -> None:
     """Outside the workspace, a folder that is missing or empty is how an unmounted disk or share looks."""
     base, parts = _split(pattern)
@@ -155,13 +166,14 @@ def _require_mounted(pattern: str, workspace: Workspace) -> None:
             )
 
 
-def _uploaded(pattern: str, workspace: Workspace, suffixes: Sequence[str]) -> list[Located]:
+def _uploaded(pattern: str, workspace: Workspace, suffixes: Sequence[str]) -> Iterator[Located]:
     if os.path.isabs(pattern) or pattern.startswith(".."):
-        return []
+        return
     if workspace.lake_url.startswith("s3://"):
         store = BucketStore(f"{workspace.lake_url}/{layout.UPLOADS}", workspace.s3())
-        return list(_in_bucket(store, "" if pattern == "." else pattern, suffixes, ""))
-    return list(_on_disk(Path(workspace.lake_url, layout.UPLOADS), pattern, suffixes, ""))
+        yield from _in_bucket(store, "" if pattern == "." else pattern, suffixes, "")
+    else:
+        yield from _on_disk(Path(workspace.lake_url, layout.UPLOADS), pattern, suffixes, "")
 
 
 def _on_disk(root: Path, pattern: str, suffixes: Sequence[str], lake: str) -> Iterator[Located]:
@@ -181,16 +193,18 @@ def _on_disk(root: Path, pattern: str, suffixes: Sequence[str], lake: str) -> It
 
 
 def _walk(folder: Path, depth: int | None, seen: set[str]) -> Iterator[list[str]]:
-    """Follows links, but not in circles."""
+    """In the order of the files' paths. Follows links, but not in circles."""
     with _explained(str(folder)), os.scandir(folder) as listing:
-        entries = [entry for entry in listing if not LITTER.fullmatch(entry.name)]
-    for entry in entries:
-        if entry.is_file():
-            yield [entry.name]
-        elif entry.is_dir() and depth != 1 and entry.name != "lost+found":
+        entries = (entry for entry in listing if not LITTER.fullmatch(entry.name))
+        names = [entry.name + "/" * entry.is_dir() for entry in entries if entry.is_file() or entry.is_dir()]
+    names.sort(key=_readable)
+    for name in names:
+        if not name.endswith("/"):
+            yield [name]
+        elif depth != 1 and name != "lost+found/":
             above = seen | {os.path.realpath(folder)}
-            if os.path.realpath(entry) not in above:
-                yield from ([entry.name, *rest] for rest in _walk(Path(entry), depth and depth - 1, above))
+            if os.path.realpath(folder / name) not in above:
+                yield from ([name[:-1], *rest] for rest in _walk(folder / name, depth and depth - 1, above))
 
 
 def _in_bucket(store: BucketStore, pattern: str, suffixes: Sequence[str], prefix: str) -> Iterator[Located]:
@@ -239,4 +253,4 @@ def _matches(names: list[str], parts: list[str]) -> bool:
 
 def _readable(name: str) -> str:
     """Names unpacked from an old Windows archive are not UTF-8. A file is known by this name, so it is no guess."""
-    return to_text(os.fsencode(name), legacy="latin-1")
+    return name if name.isascii() else to_text(os.fsencode(name), legacy="latin-1")

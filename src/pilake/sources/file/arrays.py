@@ -32,7 +32,7 @@ def tried(texts: pa.Array, kind: pa.DataType) -> pa.Array | None:
         return None
 
 
-def completed(done: pa.Array | None, texts: pa.Array, kind: pa.DataType, parse: Callable[[str], Any]) -> pa.Array:
+def completed(done: pa.Array | None, texts: pa.Array, kind: pa.DataType, parse: Callable[[Any], Any]) -> pa.Array:
     """Fill the gaps in `done` by parsing each distinct text that is left."""
     if done is not None and done.null_count == texts.null_count:
         return done
