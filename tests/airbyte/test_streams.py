@@ -4,6 +4,7 @@ import itertools
 import random
 import subprocess
 import sys
+import time
 from datetime import timedelta
 
 import pytest
@@ -144,6 +145,17 @@ def test_each_stream_of_a_dated_source_keeps_one_load_for_each_date(crm):
         ]
 
 
+def test_a_stream_has_its_own_newest_row_and_freshness(crm):
+    crm.declare({"users": {"key": "id", "newest_by": "at"}, "orders": {"freshness": "1s"}}, mode="incremental")
+    crm.add(users=[{"id": 1, "at": 2}], orders=[10])
+    crm.run()
+    time.sleep(1)
+    crm.add(users=[{"id": 1, "at": 1}])
+    [warning] = crm.run().warnings
+    assert warning.startswith("bronze.crm_orders has had no new rows")
+    assert crm.project.rows('SELECT "at" FROM bronze.crm_users') == [(2,)]
+
+
 def test_a_stream_that_fails_keeps_what_it_had_while_the_others_are_loaded(crm):
     streams = {"users": {"mode": "append"}, "orders": {}}
     crm.add(users=[1], orders=[10, 11])
@@ -210,11 +222,11 @@ def test_rows_of_idle_streams_leave_memory_and_are_still_committed(crm, monkeypa
 
 def test_upkeep_trims_each_stream_by_its_own_settings(crm):
     crm.declare({"users": {"keep": "0s"}, "orders": {}})
-    crm.add(users=[1], orders=[10])
-    crm.run()
-    crm.run()
+    for number in (1, 2):
+        crm.add(users=[number], orders=[number + 10])
+        crm.run()
     trimmed = {done.table: done.trimmed_rows for done in maintain(crm.project.workspace, timedelta(0))}
-    assert (trimmed["bronze.crm_users"], trimmed["bronze.crm_orders"], crm.ids(*BOTH)) == (1, 0, [[1], [10]])
+    assert (trimmed["bronze.crm_users"], trimmed["bronze.crm_orders"], crm.ids(*BOTH)) == (1, 0, [[1, 2], [11, 12]])
 
 
 def test_a_personal_stream_is_gated_and_an_erased_person_stays_out(crm):
@@ -244,6 +256,7 @@ def test_a_personal_stream_is_gated_and_an_erased_person_stays_out(crm):
         ({"users": {"mod": "append"}}, {}, "Did you mean `mode`"),
         ([{"users": {"mode": "append"}}], {}, "no `- ` before it"),
         (["Order Items", "order_items"], {}, "would fill one table"),
+        ({"users": {"newest_by": "id"}}, {}, "'users' needs `key`"),
         (["rejects"], {}, "Choose a name for it"),
         ({"a": {"stream": "users"}, "users": {}}, {}, "listed twice"),
         ([f"s{number}" for number in range(101)], {}, "at most 100"),

@@ -58,6 +58,7 @@ Duration = Annotated[
     timedelta, BeforeValidator(parse_duration), WithJsonSchema({"type": "string", "pattern": f"^{DURATION}$"})
 ]
 Names = Annotated[list[str], BeforeValidator(as_list, json_schema_input_type=str | list[str])]
+PositiveDuration = Annotated[Duration, AfterValidator(_positive)]
 Share = Annotated[float, BeforeValidator(_share, json_schema_input_type=float | str)]
 Mode = Literal["overwrite", "append", "incremental", "replace"]
 When = Literal["changed", "always"]
@@ -103,7 +104,7 @@ class BronzeSpec(TableSpec):
     dropped: Names = Field(default=[], description="Columns that the source has lost for good.")
     personal: Personal | None = None
     keep: Duration | None = Field(default=None, description="Upkeep removes loads older than this.")
-    freshness: Annotated[Duration, AfterValidator(_positive)] | None = Field(
+    freshness: PositiveDuration | None = Field(
         default=None, description="No new rows for this long is a warning and a notice."
     )
 

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from pilake.errors import ConfigError
 from pilake.lake.scratch import scratch_folder
+from pilake.pipeline.base import Mode
 from pilake.pipeline.loading import load_plan
 from pilake.pipeline.names import plain_name
 from pilake.pipeline.problems import suggestion
@@ -43,7 +44,7 @@ class AddedStreams:
     name: str
     file: Path  # The pipeline file, relative to the workspace.
     offered: list[Offered]
-    tables: dict[str, tuple[str, str]]  # For the label of each chosen stream, its table and its mode.
+    tables: dict[str, tuple[str, Mode]]  # For the label of each chosen stream, its table and its mode.
     warnings: list[str]
 
 
@@ -131,7 +132,7 @@ def _offered(stream: Message) -> Offered:
 def _chosen(offered: list[Offered], streams: str | None) -> list[Offered]:
     names = [stream.label for stream in offered]
     listed = f"It has: {', '.join(names[:500]) or 'none'}."
-    chosen = {}
+    chosen: dict[str, Offered] = {}
     for glob in map(str.strip, (streams or "*").split(",")):
         found = {one.label: one for one in offered if fnmatchcase(one.name, glob) or fnmatchcase(one.label, glob)}
         if not found:

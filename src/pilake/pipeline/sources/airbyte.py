@@ -7,7 +7,18 @@ from uuid import UUID
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from pilake.pipeline.base import CONNECTION_FIELD, IMAGE, BronzeSpec, Duration, Mode, Names, Personal, Spec
+from pilake.pipeline.base import (
+    CONNECTION_FIELD,
+    IMAGE,
+    BronzeSpec,
+    Duration,
+    Mode,
+    Names,
+    Personal,
+    PositiveDuration,
+    Share,
+    Spec,
+)
 from pilake.pipeline.names import plain_name
 
 STACK = "airbyte"
@@ -24,9 +35,12 @@ class Stream(Spec):
     mode: Mode = "overwrite"
     cursor: Names = []
     key: Names = []
+    newest_by: str | None = None
+    max_deletes: Share = 0.5
     personal: Personal | None = None
     renamed: dict[str, str] = {}
     keep: Duration | None = None
+    freshness: PositiveDuration | None = None
     description: str = ""
 
 
@@ -119,6 +133,8 @@ class AirbyteSource(BronzeSpec):
                 raise ValueError(f"'{tables[table]}' and '{name}' would fill one table. Use NAME: {{stream: '{name}'}}")
         parts = list(self.parts().values())
         for place, part in enumerate(parts):
+            if part.newest_by and not part.key:
+                raise ValueError(f"`newest_by` chooses among the rows of one key, so '{part.stream}' needs `key`")
             if self.connection_id and part.cursor:
                 raise ValueError("`connection_id` is set up on the server, so its streams take no `cursor`")
             for twin in (other for other in parts[:place] if other.stream == part.stream):
