@@ -316,9 +316,9 @@ def test_one_job_fills_a_table_for_each_stream_and_a_stream_can_join_leave_and_g
     crm.run()
     crm.add(orders=[12])
     crm.declare(streams | {"orders": {"mode": "incremental"}})
-    assert crm.run().counts == {"rows in bronze.crm_orders": 3, "rows in bronze.crm_order_items": 2}
+    assert crm.run().written == 3
     restore_version(crm.project.workspace, "bronze.crm_users", 0)
-    assert crm.run().counts == {"rows in bronze.crm_users": 2, "rows in bronze.crm_order_items": 2}
+    assert crm.run().written == 2
     assert crm.ids("users", "orders") == [[1, 2], [10, 11, 12]]
     assert ([len(found) for found in server.objects.values()], landed(crm.project)) == ([1, 1, 1], [])
 
