@@ -161,5 +161,7 @@ def test_the_command(origin):
     done = origin.project.cli("add", "--connection", "shop", "--tables", "ord*", "--name", "erp", "--mode", "overwrite")
     assert "bronze.orders" in done.stdout and "pilake run erp" in done.stdout, done.stderr
     assert choices(origin, "erp") == {"orders": {"key": ["id"]}}
+    refused = origin.project.cli("add", "shop.db", "--tables", "orders")
+    assert (refused.returncode, "--tables does not apply to a file" in refused.stderr) == (2, True)
     with pytest.raises(ConfigError, match="--force"):
         add(origin, name="erp", force=False)

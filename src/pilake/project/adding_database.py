@@ -161,13 +161,13 @@ def _settings(table: Description, mode: str | None) -> tuple[dict[str, Any], str
     if mode == "append":
         return {"mode": mode}, "Each run adds a copy of every row."
     if mode == "overwrite":
-        reason = "was asked for"
+        reason = "--mode asked for that"
     elif not key:
-        reason = "is needed because no key tells its rows apart"
+        reason = "no key tells its rows apart"
     elif not time:
-        reason = "is needed because no column says when a row last changed"
+        reason = "no column says when a row last changed"
     elif table.gaps:
-        reason = f"is needed because some rows have no {time}"
+        reason = f"some rows have no {time}"
     else:
         misses = (
             f"The database sets {time}. This misses a change that bypasses that, as a restore or a cascade may,"
@@ -176,7 +176,7 @@ def _settings(table: Description, mode: str | None) -> tuple[dict[str, Any], str
         )
         cursor = {"mode": "incremental", "cursor": time, "lookback": LOOKBACK, **key, "deletes": "detect"}
         return cursor, f"{misses} and an update that takes over {LOOKBACK} to commit."
-    return key, f"Read whole at each run, which misses nothing, and {reason}."
+    return key, f"Read whole at each run, because {reason}. This misses nothing."
 
 
 def _text(workspace: Workspace, tables: list[AddedTable], left_out: dict[str, str]) -> str:

@@ -57,7 +57,7 @@ class SqlCatalog(ABC):
 
 def _as_written(part: str) -> str:
     """One part of a name, as `table:` takes it."""
-    return part if re.fullmatch(r"\w+", part) else '"' + part.replace('"', '""') + '"'
+    return part if re.fullmatch(r"\w[\w $-]*", part) else '"' + part.replace('"', '""') + '"'
 
 
 def _is_time(column: Column) -> bool:
