@@ -10,6 +10,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
+import pilake
 from pilake.errors import DataError
 from pilake.sources.file import limits
 from tests.files.reading import read, workbook, zipped
@@ -140,3 +141,8 @@ def test_timezone_holds_for_parquet_and_after_2037():
         result = read(file.getvalue(), timezone="America/New_York")
         assert result["at"] == right + [datetime(2024, 3, 10, 7, 30, tzinfo=UTC)] * len(more)
         assert result["utc"][:3] == right
+
+
+def test_a_query_may_name_any_workbook(project):
+    project.write("plan.ods", ods({"a": [["x", "y"], [1, 2]], "b": [["x", "y"], [3, 4]]}))
+    assert pilake.open(project.root).sql("SELECT x FROM 'plan.ods#b'").to_arrow().to_pylist() == [{"x": 3}]

@@ -41,7 +41,8 @@ def xlsb(sheets):
         return (bytes([kind]) if kind < 128 else bytes([kind & 127 | 128, kind >> 7])) + bytes([len(body)]) + body
 
     def text(value):
-        return struct.pack("<I", len(value)) + value.encode("utf-16-le")
+        units = value.encode("utf-16-le")
+        return struct.pack("<I", len(units) // 2) + units
 
     def sheet(rows):
         records = [record(129), record(148, struct.pack("<4I", 0, len(rows), 0, max(map(len, rows)))), record(145)]

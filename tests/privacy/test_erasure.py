@@ -21,6 +21,8 @@ from pilake.privacy.export import export
 from pilake.privacy.files import Cleaner
 from pilake.privacy.registry import settled_key
 from pilake.privacy.search import Finder
+from tests.files.test_cases import CASES
+from tests.files.workbooks import ods, xlsb
 from tests.privacy.people import ANA, BIA, CAIO, PERSONAL, as_csv, consent, cpf_of, dotted, erase, person, register
 from tests.support.engines import parquet
 
@@ -261,3 +263,12 @@ def test_an_export_holds_nobody_elses_data(clinic):
     clinic.load((1, ANA, "Ana", "Recife"), (2, BIA, "Bia", "Recife"))
     held = export(erasure.request_run(clinic.project.workspace), person(clinic.project, ANA))
     assert (BIA in str(held), held["mentions_in_rows_of_others"]) == (False, {"silver.t": {"cpfs": 1}})
+
+
+def test_workbooks_that_cannot_be_cleaned_are_not_passed_as_clean(clinic, tmp_path):
+    finder = Finder(settled_key(clinic.project.lake), [person(clinic.project, ANA)])
+    sheets = {"s": [["cpf", "nome"], [ANA, "Ana"]]}
+    for content in (xlsb(sheets), ods(sheets), (CASES / "strict.xlsx").read_bytes()):
+        cleaner, copy = Cleaner(finder, ["cpf"], tmp_path), io.BytesIO()
+        cleaner.clean(io.BytesIO(content), copy)
+        assert cleaner.stuck

@@ -75,6 +75,8 @@ class Cleaner:
 
     def _zip(self, source: IO[bytes], target: IO[bytes], depth: int) -> None:
         with zipfile.ZipFile(source) as archive:
+            if "xl/workbook.bin" in archive.namelist():
+                raise ValueError("an xlsb workbook cannot be searched")
             if "xl/workbook.xml" in archive.namelist():
                 self._workbook(source, target)
                 return
@@ -112,6 +114,8 @@ class Cleaner:
         from openpyxl import load_workbook
 
         book, before = load_workbook(source), self.found
+        if not book.worksheets:
+            raise ValueError("openpyxl finds no sheet in a Strict workbook")
         for sheet in book.worksheets:
             rows = [["" if value is None else str(value) for value in row] for row in sheet.values]
             places = next(filter(None, map(self._places, rows[:30])), [])

@@ -64,7 +64,7 @@ def add_pipeline(workspace: Workspace, path: str, name: str | None, given: dict[
     name = checked_name(name or name_for(block["path"] if many else first.filename or first.name))
     target = free_file(workspace, name, force=force)
     block.setdefault("mode", "incremental" if many else "overwrite")
-    if "sheet" in seen.found and not many and block["path"].lower().endswith(".xlsx"):
+    if "sheet" in seen.found and not many and block["path"].lower().endswith((".xlsx", ".xls", ".xlsb", ".ods")):
         block.setdefault("sheet", seen.found["sheet"])
     target.write_text(pipeline_text(workspace, name, block), encoding="utf-8")
     if is_web(path) and public_url(path) != path.partition("#")[0]:

@@ -13,7 +13,7 @@ from pilake.lake.quoting import identifier
 from pilake.lake.report import Report
 from pilake.lake.session import Session
 
-_FILE = re.compile(r"(?is)([^*?]+\.(?:csv|tsv|txt|xlsx|xlsm))(?:#(.+))?")
+_FILE = re.compile(r"(?is)([^*?]+\.(?:csv|tsv|txt|xls[xmb]?|ods))(?:#(.+))?")
 
 
 def attach_files(session: Session, sql: str) -> str:
