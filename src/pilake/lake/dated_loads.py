@@ -16,12 +16,15 @@ class DatedLoad:
     tick: int  # The run's logical date, in seconds.
     values: str  # A digest of the values that filled the source's settings.
     params: str  # A digest of the parameters among them.
+    template: str = ""  # A digest of the placeholders themselves.
+    last_tick: int = 0  # The schedule's last tick by then, which differs from `tick` for a run by hand.
     first: int = 0  # The earliest load that has stood in its place, or 0 if it is the first.
     other_dates: list[str] = field(default_factory=list)  # Those of the earlier loads, as when days share a month.
 
     def supersedes(self, other: "DatedLoad") -> bool:
         """A run for the same tick counts too, so that editing a template does not make a date come twice."""
-        return self.values == other.values or (self.tick, self.params) == (other.tick, other.params)
+        same_tick = self.tick == other.tick or (self.template != other.template and self.last_tick == other.last_tick)
+        return self.values == other.values or (same_tick and self.params == other.params)
 
 
 def dated_loads(state: State) -> list[DatedLoad]:

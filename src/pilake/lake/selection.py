@@ -39,6 +39,7 @@ class Selection:
     first_load: int = 0
     replaced: dict[str, int] = field(default_factory=dict)  # For a file, the load that superseded its earlier rows.
     key: list[str] = field(default_factory=list)
+    each_date: bool = False  # A key's newest row is chosen within each date, and not among them all.
     cursor: str | None = None  # It orders the rows of one key within a load.
     newest_by: str | None = None  # It orders them whatever their load.
     places: dict[str, list[int]] = field(default_factory=dict)  # The load and row at which a corrected file began.

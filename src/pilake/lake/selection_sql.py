@@ -44,7 +44,7 @@ def newest_of_each_key(selection: Selection, *within: str) -> str:
     ]
     newest_first = ", ".join(f"{term} DESC NULLS LAST" for term in order)
     keyless = " OR ".join(f"{identifier(name)} IS NULL" for name in selection.key)
-    partition = ", ".join([listed(selection.key), *within])
+    partition = ", ".join([listed(selection.key), *([DATE] if selection.each_date else []), *within])
     return f"QUALIFY row_number() OVER (PARTITION BY {partition} ORDER BY {newest_first}) = 1 OR {keyless}"
 
 

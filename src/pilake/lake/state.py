@@ -32,6 +32,7 @@ class State:
     compacted: dict[str, str] = field(default_factory=dict)  # The numbers of merged files, as `lake.contents` has them.
 
     source: dict[str, Any] = field(default_factory=dict)  # The source's cursor.
+    cursor_params: dict[str, str] = field(default_factory=dict)  # A digest of each value that it was reached with.
     loaded_with: str = ""  # A digest of the date and parameters that the newest full load was made with.
     streams: dict[str, dict[str, Any]] = field(default_factory=dict)  # The streams committed with it, as they stood.
     floor: int = 0  # The first load that `bronze.NAME` shows.

@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from pilake.lake.commits import Change
+from pilake.lake.dated_loads import dated_loads
 from pilake.lake.layout import BLOBS, table_folder
 from pilake.lake.quoting import literal
 from pilake.lake.selection import selection_of
@@ -24,6 +25,10 @@ def trim(writer: TableWriter, members: Sequence[Snapshot], before: datetime, *, 
     """
     main = writer.base
     assert main is not None
+    # A reader that has yet to meet a correction finds the keys that it took back in the rows that it replaced.
+    corrections = (*main.state.replaced.values(), *(one.load for one in dated_loads(main.state) if one.first))
+    if max(corrections, default=0) > up_to:
+        return 0
     removed = 0
     with Session(writer.lake, writer.scratch) as session, session.explained(f"Trimming {main.name}"):
         last = min(up_to, *(_last_old_load(session, member, before, up_to) for member in members))

@@ -89,7 +89,8 @@ class Sql(Code):
         except BadSqlError:
             return True
         distinct = any(union.args.get("distinct") for union in query.find_all(exp.SetOperation))
-        return distinct or bool(query.find(exp.Group, exp.Distinct, exp.Qualify, exp.Limit, exp.Window, exp.Pivot))
+        merging = (exp.Group, exp.AggFunc, exp.Distinct, exp.Qualify, exp.Limit, exp.Window, exp.Pivot)
+        return distinct or bool(query.find(*merging))
 
     def ownership(self, inputs: Mapping[str, Relation]) -> Ownership:
         return trace(self.sql, inputs)

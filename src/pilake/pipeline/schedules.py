@@ -65,6 +65,11 @@ class Timetable:
         end = next(earlier)
         return next(earlier), end
 
+    def are_of_one_tick(self, one: int, other: int) -> bool:
+        """Whether no tick comes after the earlier of two moments, in seconds, and by the later."""
+        last = next(self._walk(datetime.fromtimestamp(max(one, other), self.zone), forwards=False))
+        return last.timestamp() <= min(one, other)
+
     def _walk(self, start: datetime, *, forwards: bool) -> Iterator[datetime]:
         """The ticks from a moment on, itself included.
 

@@ -17,7 +17,7 @@ from pilake.pipeline.purposes import datasets_of
 from pilake.pipeline.steps import DerivedStep
 from pilake.runner.context import Run
 from pilake.runner.fingerprint import dependencies, fingerprint, has_fingerprint, note_unchanged
-from pilake.runner.inputs import Inputs, open_inputs, warn_of_new_code
+from pilake.runner.inputs import Inputs, open_inputs, warn_of_new_code, warn_of_other_dates
 from pilake.runner.lost_values import guard_lost_columns, warn_of_rescued
 from pilake.runner.partial_rebuild import whole_inputs
 from pilake.runner.repeats import Repeats
@@ -25,6 +25,7 @@ from pilake.runner.replay import replay
 from pilake.runner.withdrawals import Following, follow, without_pinned_rows
 from pilake.writes.prepare import prepare
 from pilake.writes.target import Outcome, Target
+from pilake.writes.waiting import warn_of_late_rows
 
 
 class Build:
@@ -48,6 +49,7 @@ class Build:
                 inputs, state = whole_inputs(self.step, inputs), State()
             self.following = follow(self.run.plan, self.step, inputs, state, self.writer, self.report)
             self.rebuild |= self.following.rebuild
+            warn_of_other_dates(self.step, self.following.inputs, self.run.context_of(self.step).ds, self.report)
             self.write(self.following.inputs)
 
     def write(self, inputs: Inputs) -> None:
@@ -73,9 +75,12 @@ class Build:
                     allow_deletes=self.run.allow_deletes,
                     where=self.run.where,
                     recoded=state.logic not in ("", logic),
+                    merges_rows=self.following.load_by_load and step.code.merges_rows(),
                 )
                 warn_of_rescued(session, step, inputs, self.report)
                 outcome = self._following_corrections(target, inputs)
+                if self._repeats.dated and not step.incremental:
+                    warn_of_late_rows(target)
                 if not (self.run.rebuild or self.run.allow_deletes or self.run.context is None):
                     guard_lost_columns(self.run.plan, step, inputs, self.writer.state, target, outcome.change)
             carriers = self.following.carriers_of(state, logic) if step.incremental else None

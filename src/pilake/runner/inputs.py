@@ -6,12 +6,14 @@ from typing import Any
 from pilake.errors import PilakeError
 from pilake.lake.catalog import Lake
 from pilake.lake.contents import contents, digest
+from pilake.lake.dated_loads import dated_loads
 from pilake.lake.report import Report
 from pilake.lake.selection import Selection, select, selection_of
 from pilake.lake.snapshot import Snapshot
 from pilake.lake.state import State
 from pilake.pipeline.plan import Plan
 from pilake.pipeline.steps import DerivedStep, stored_name
+from pilake.runner.earlier_rows import keeps_each_date
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,9 @@ class Inputs:
     def from_the_start(self) -> "Inputs":
         """The same versions, including the loads that earlier runs have read."""
         whole = {
-            name: replace(selection_of(name, one.snapshot, one.main), deleted_at=one.deleted_at)
+            name: replace(
+                selection_of(name, one.snapshot, one.main), deleted_at=one.deleted_at, each_date=one.each_date
+            )
             for name, one in self.selections.items()
         }
         return replace(self, selections=whole, has_work=True)
@@ -68,7 +72,11 @@ def open_inputs(lake: Lake, plan: Plan, step: DerivedStep, state: State, report:
     referenced = _referenced(step, selections)
     if referenced != state.referenced and (rejects := lake.stored(f"{step.table}_rejects")):
         has_work = has_work or bool(rejects.rows)  # Some of them may pass now.
-    return Inputs(selections, seen, has_work, watermarks, referenced)
+    inputs = Inputs(selections, seen, has_work, watermarks, referenced)
+    for name in step.incremental:
+        if selections[name].key and keeps_each_date(step, inputs.columns(step)):
+            selections[name] = replace(selections[name], each_date=True)
+    return inputs
 
 
 def _handles_tombstones(step: DerivedStep, selection: Selection) -> bool:
@@ -89,6 +97,18 @@ def warn_of_new_code(step: DerivedStep, state: State, report: Report) -> None:
         report.warn(
             f"The code has changed, and applies only to new loads. To redo the rest, run `pilake rebuild {step.table}`."
         )
+
+
+def warn_of_other_dates(step: DerivedStep, inputs: Inputs, ds: str, report: Report) -> None:
+    """An incremental table reads every load that is new to it, and its code is filled for this run's date alone."""
+    for name in step.incremental if step.dated else ():
+        selection = inputs.selections[name]
+        read = selection.after or selection.first_load - 1
+        if others := sorted({one.date for one in dated_loads(selection.main.state) if one.load > read} - {ds}):
+            report.warn(
+                f"Its code uses the date {ds}, and it has also read {len(others):,} other date(s) of {name}, from "
+                f"{others[0]} on. Use `_date` in place of the run's date, and run `pilake rebuild {step.table}`."
+            )
 
 
 def _last_seen(step: DerivedStep, source: Snapshot, watermark: dict[str, Any] | None, report: Report) -> int:

@@ -19,6 +19,7 @@ from pilake.lake.report import Report
 from pilake.lake.state import State
 from pilake.lake.writing import TableWriter
 from pilake.pipeline.base import BronzeSpec
+from pilake.pipeline.context import short_digest
 from pilake.pipeline.names import plain_name
 from pilake.pipeline.problems import suggestion
 from pilake.pipeline.steps import SourceStep
@@ -29,7 +30,7 @@ from pilake.runner.landing import ADDED, LINEAGE, REJECTED, WITH_TOMBSTONES, Lan
 from pilake.runner.load_guard import LoadGuard
 from pilake.runner.places import places_of
 from pilake.runner.renaming import Renaming
-from pilake.runner.repeats import Repeats
+from pilake.runner.repeats import Repeats, cursor_params
 from pilake.runner.same_load import load_to_compare, repeats_load
 from pilake.sources.base import (
     Blob,
@@ -90,7 +91,15 @@ def start_load(
 def _dated_load(run: Run, step: SourceStep, writer: TableWriter) -> DatedLoad:
     context = run.context_of(step)
     tick, params = int(context.logical_date.timestamp()), context.digest_of(step.params)
-    return DatedLoad(load=writer.next_id, date=context.ds, tick=tick, values=step.values, params=params)
+    return DatedLoad(
+        load=writer.next_id,
+        date=context.ds,
+        tick=tick,
+        values=step.values,
+        params=params,
+        template=short_digest(sorted(one.expression for one in step.placeholders if one.dated)),
+        last_tick=int(step.file.pipeline.timetable.interval(context.logical_date)[1].timestamp()),
+    )
 
 
 def _is_last_load(load: DatedLoad, state: State) -> bool:
@@ -131,6 +140,7 @@ class Load:
         if self._dated and not _is_last_load(self._dated, writer.state):
             # A source of files says "unchanged" of its last load, which is not the one that this load replaces.
             self.cursor = {key: value for key, value in self.cursor.items() if key != "mode"}
+        self._params = cursor_params(run, step, writer.state if self.cursor else State())
         self._commit_rows = run.workspace.settings.commit_rows
         self._since = time.monotonic()
 
@@ -282,6 +292,7 @@ class Load:
         state = replace(
             earlier,
             source=self.cursor,
+            cursor_params=self._params,
             run_id=self._run.id if last else earlier.run_id,
             runs=self._repeats.noted() if last else earlier.runs,
             key=[self._column(name, required=bool(self._main.rows)) for name in self._spec.key],

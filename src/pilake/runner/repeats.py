@@ -7,6 +7,7 @@ from typing import Any
 from pilake.errors import ConfigError
 from pilake.lake.report import Report
 from pilake.lake.snapshot import Snapshot
+from pilake.lake.state import State
 from pilake.pipeline.context import short_digest
 from pilake.pipeline.plan import Plan
 from pilake.pipeline.steps import DerivedStep, SourceStep, Step, stored_name
@@ -75,7 +76,7 @@ class Repeats:
         if self._adds_up and table and table.state.run_id and not self._log.runs:
             self._log = RunLog.from_history(table)
         shaping, context = shaping_steps(run.plan, step), run.context_of(step)
-        self._dated = any(one.dated for one in shaping)
+        self.dated = any(one.dated for one in shaping)  # Whether its rows depend on the run's date.
         values = [digest_of_values(one, context) for one in shaping if one.dated or one.params]
         self._this = PastRun(
             id=short_digest(run.id),
@@ -112,41 +113,68 @@ class Repeats:
         log, rebuild = self._log, self._run.rebuild and not self.has_rebuilt
         if self._run.context is None or self._run.where:
             return log.stored()
-        if rebuild and self._dated:  # The other dates' rows are gone, so their runs may bring them again.
+        if rebuild and self.dated:  # The other dates' rows are gone, so their runs may bring them again.
             log = RunLog(runs=[replace(one, tick=0, values="-") for one in log.runs if one.rebuilt])
         if rebuild or (self._adds_up and not self.is_repeat):
             runs = sorted([*log.runs, replace(self._this, rebuilt=rebuild)], key=lambda one: one.tick)
             forgotten, runs = runs[:-KEPT_RUNS], runs[-KEPT_RUNS:]
             log = replace(log, runs=runs, horizon=max([log.horizon, *(one.tick for one in forgotten)]))
-        return replace(log, tick=self._this.tick if self._step.dated else 0).stored()
+        return replace(log, tick=self._this.tick if self.dated else 0).stored()
 
     def _already_added(self) -> str:
         this, runs, step = self._this, self._log.runs, self._step
-        if self._dated and any((one.tick, one.params) == (this.tick, this.params) for one in runs if one.values):
+        if self.dated and any(map(self._is_of_this_date, runs)):
             return SAME_RUN if self.is_repeat else SAME_DATE
         if self.is_repeat:
             # Such a source can tell which files have come since, as long as this was its last run.
-            resumes = isinstance(step, SourceStep) and step.spec.remembers_files() and not self._dated
+            resumes = isinstance(step, SourceStep) and step.spec.remembers_files() and not self.dated
             return "" if resumes and max(runs, key=lambda one: one.at).id == this.id else SAME_RUN
         if self._run.catching_up and any(one.values == this.values and one.at >= this.tick for one in runs):
             return SINCE
-        if this.tick <= self._log.horizon and self._dated:
+        if this.tick <= self._log.horizon and self.dated:
             raise ConfigError(
                 f"{step.table} remembers its last {KEPT_RUNS:,} runs, so it cannot tell whether it holds this date.",
                 "Use `replace` in place of `append`, which is safe for any date.",
             )
         return SINCE if this.tick <= self._log.horizon else ""
 
+    def _is_of_this_date(self, other: PastRun) -> bool:
+        """A run by hand counts as the last tick's, if it fills the table's placeholders as that one did."""
+        this, timetable = self._this, self._step.file.pipeline.timetable
+        if other.values and (other.tick, other.params) == (this.tick, this.params):
+            return True
+        return other.values == this.values and timetable.are_of_one_tick(other.tick, this.tick)
+
     def _earlier_date(self, report: Report) -> str:
         step = self._step
-        if not (step.dated and self._this.tick < self._log.tick):
+        if not (self.dated and self._this.tick < self._log.tick):
             return ""
         if isinstance(step, DerivedStep) and step.spec.write_mode.versioned and not step.spec.as_of:
             report.warn(f"It was left as it is: {OLDER_DATE}. Date its versions with `as_of`.")
             return OLDER_DATE
-        if not _keeps_rows(step):
+        if isinstance(step, SourceStep) and _has_cursor(step):
+            report.warn("Its cursor has passed this date, so rows behind it are not loaded. Use `mode: replace`.")
+        if step.dated and not _keeps_rows(step):
             report.warn("It shows one run's result, which is now that of an earlier date than before.")
         return ""
+
+
+def cursor_params(run: Run, step: SourceStep, state: State) -> dict[str, str]:
+    """Digests of the parameters that a load's cursor is reached with. With other values it would pass over rows."""
+    values = run.context_of(step).params
+    now = {name: short_digest(values[name]) for name in step.params} if _has_cursor(step) else {}
+    if changed := [name for name in now if state.cursor_params.get(name, now[name]) != now[name]]:
+        raise ConfigError(
+            f"The cursor of {step.table} was reached with other parameters ({', '.join(changed)}), so this run would "
+            "pass over rows. Nothing was loaded.",
+            f"Use a table for each value, or `mode: replace`, or start again with `pilake state {step.table} --reset`.",
+        )
+    return now
+
+
+def _has_cursor(step: SourceStep) -> bool:
+    """Whether a load goes on from where the last one ended, whatever values fill its settings."""
+    return step.spec.mode == "incremental" and not step.spec.files()
 
 
 def _keeps_rows(step: Step) -> bool:

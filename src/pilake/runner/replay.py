@@ -44,10 +44,11 @@ def replay(
     results = [result_of(None, earlier=True)]
     names = spec.by if load_by_load and spec.by else [*spec.key, *filter(None, [spec.as_of])]
     key = target.columns(names, session.schema(results[0]).names, "by" if spec.by else "key")
-    if key and target.repeated(results[0], key):
+    merged = load_by_load and target.merges_rows and len(views) == 1  # A total of several loads would hide the repeat.
+    if key and (merged or target.repeated(results[0], key)):
         ids = " UNION ".join(f"SELECT DISTINCT {turn(selections[name])} FROM {name}" for name in views)
         loads = sorted(session.stream(ids).read_all()[0].to_pylist())
-        results = [result_of(load, earlier=True) for load in loads]
+        results = [result_of(load, earlier=True) for load in loads] or results
     if watermarks and any(session.count(f"({views[name]}) WHERE _load_id > {watermarks[name]}") for name in views):
         results.append(result_of(None, earlier=False))
     every = " UNION ALL BY NAME ".join(f"SELECT *, {n} AS _turn FROM {name}" for n, name in enumerate(results))

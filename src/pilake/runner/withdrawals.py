@@ -21,8 +21,9 @@ from pilake.pipeline.columns import read_among
 from pilake.pipeline.names import stored_column
 from pilake.pipeline.plan import Plan
 from pilake.pipeline.steps import DerivedStep, SourceStep, stored_name
+from pilake.runner.earlier_rows import holds_earlier_rows
 from pilake.runner.inputs import Inputs
-from pilake.runner.rebuild_loss import rebuild_loss
+from pilake.runner.rebuild_loss import EARLIER_ROWS, has_lost_loads, is_trimmed, rebuild_loss
 from pilake.writes.retraction import Retraction
 from pilake.writes.target import Outcome, Target
 
@@ -103,6 +104,7 @@ class _Follower:
         self._writer, self._report, self._mode = writer, report, step.spec.write_mode
         self._name = step.incremental[0]  # Nothing is proved of a table that has several.
         self._selection, self._watermark = inputs.selections[self._name], inputs.watermarks[self._name]
+        self._key = [] if self._selection.each_date else self._selection.key  # By it, one load hides another's rows.
         self._plain = Following(inputs, {} if self._mode.versioned else self._proofs())
         self._proved = self._plain.carriers_of(state, step.code.digest())
 
@@ -111,6 +113,11 @@ class _Follower:
         if self._mode.versioned:  # With no key, a correction is only one more observation.
             keyed = all(self._inputs.selections[name].key for name in self._step.incremental)
             whole = bool(withdrawn and keyed)
+            if not (keyed or self._step.spec.as_of) and self._earlier_dates():
+                self._report.warn(
+                    f"It has read an earlier date of {self._name} after a later one, which opens false versions. "
+                    f"Date its versions with `as_of`, or give {self._name} a `key`."
+                )
             return replace(self._plain, inputs=self._inputs.from_the_start(), whole=True) if whole else self._plain
         if proved := self._by_proof(withdrawn[0] if withdrawn else _Withdrawn(self._name)):
             return proved
@@ -154,36 +161,61 @@ class _Follower:
 
     def _by_proof(self, withdrawn: _Withdrawn) -> Following | None:
         """Under a key, the row of one date or file hides that of another, so only the key itself is a proof."""
-        spec, key = self._step.spec, self._selection.key
+        spec, key = self._step.spec, self._key
         if withdrawn.columns:
             return None
+        by_date = [name for name in self._proved.get(DATE, ()) if name in map(stored_column, spec.by or spec.key)]
+        if by_date and not (key or withdrawn.files or withdrawn.keys):
+            # A date may have several loads. `replace` takes its rows as one, and an upsert takes them in turn.
+            dates = dates_since(self._selection.main.state, self._watermark, corrected=self._mode.keyed)
+            return replace(self._by_values(DATE, by_date[0], dates), load_by_load=self._mode.keyed and bool(dates))
         if self._mode.keyed:
-            own = list(map(stored_column, spec.key))
-            earlier = [] if key else self._earlier_dates()
-            if not (withdrawn or earlier):
-                return None
-            found = self._by_key(key or [one for one in own if one in self._proved], withdrawn, earlier, within=own)
-            if earlier and not (found or withdrawn):
-                self._report.warn(
-                    f"It has read an earlier date of {self._name} after a later one, so a key that both have now has "
-                    f"the earlier date's values. Give {self._name} a `key`, and the later date wins."
-                )
-            return found
-        by_date = [name for name in self._proved.get(DATE, ()) if name in map(stored_column, spec.by)]
-        if by_date and not key:  # A date may have several loads, and its rows are replaced as one.
-            dates = dates_since(self._selection.main.state, self._watermark, corrected=False)
-            return self._by_values(DATE, by_date[0], dates)
+            return self._by_own_key(withdrawn)
         if withdrawn.keys and self._mode.accumulates and not (withdrawn.dates or withdrawn.files):
             return self._by_key(key, withdrawn)
         column, values = (DATE, withdrawn.dates) if withdrawn.dates else (SOURCE, withdrawn.files)
-        if values and column in self._proved and not (key and self._mode.grouped) and not withdrawn.keys:
-            return self._by_values(column, self._proved[column][0], values)
-        return None
+        if not (values and column in self._proved) or withdrawn.keys:
+            return None
+        if key and (self._mode.grouped or column == DATE or self._holds_earlier_rows(Corrections(files=values))):
+            return None
+        return self._by_values(column, self._proved[column][0], values)
+
+    def _by_own_key(self, withdrawn: _Withdrawn) -> Following | None:
+        """An upsert's keys are made again from all the rows that the input has of them."""
+        key, own = self._key, list(map(stored_column, self._step.spec.key))
+        earlier = [] if key else self._earlier_dates()
+        if not (withdrawn or earlier):
+            return None
+        proved = [one for one in own if one in self._proved]
+        lost = not key and has_lost_loads(self._plan, self._name, self._selection, self._state)
+        corrections = Corrections(withdrawn.dates, withdrawn.files)
+        # By a part of its key alone, rows would be taken out that the input can no longer give.
+        lossy = (lost and proved != own) or (key and corrections and self._holds_earlier_rows(corrections))
+        found = None if lossy else self._by_key(key or proved, withdrawn, earlier, within=own)
+        if found and lost:
+            self._report.warn(
+                f"It follows a correction or an earlier date of {self._name}, whose old loads are gone, as by `keep`. "
+                f"A key with rows in those may now be wrong. Give {self._name} a `key`, which keeps each one's newest."
+            )
+        elif earlier and not (found or withdrawn):
+            self._report.warn(
+                f"It has read an earlier date of {self._name} after a later one, so a key that both have now has "
+                f"the earlier date's values. Give {self._name} a `key`, and the later date wins."
+            )
+        return found
+
+    def _holds_earlier_rows(self, within: Corrections) -> bool:
+        whole, columns = self._inputs.from_the_start().selections[self._name], self._inputs.columns(self._step)
+        trimmed = is_trimmed(self._plan, self._name)
+        with Session(self._writer.lake, self._writer.scratch) as session, session.explained(self._name):
+            return holds_earlier_rows(session, self._step, columns, whole, within, trimmed=trimmed)
 
     def _by_values(self, column: str, carrier: str, values: Sequence[str]) -> Following:
         if not (values and self._watermark):
             return self._plain
-        condition = f"{identifier(carrier)}::VARCHAR IN ({', '.join(map(literal, values))})"
+        condition = (
+            f"{identifier(carrier)}::{'DATE' if column == DATE else 'TEXT'} IN ({', '.join(map(literal, values))})"
+        )
         retraction = Retraction(condition, [carrier], (values[0], values[-1]) if column == DATE else None)
         # All the rows of a corrected file are in its new load.
         inputs = self._with(Corrections(dates=tuple(values))) if column == DATE else self._inputs
@@ -198,11 +230,12 @@ class _Follower:
             return None
         inputs = self._with(Corrections((*withdrawn.dates, *earlier), withdrawn.files, tuple(key)))
         retraction = Retraction.of_keys(inputs.selections[self._name], [names[0] for names in held_by])
-        return replace(self._plain, inputs=inputs, retraction=retraction, load_by_load=not self._selection.key)
+        return replace(self._plain, inputs=inputs, retraction=retraction, load_by_load=not self._key)
 
     def _with(self, corrections: Corrections) -> Inputs:
         old = self._selection
         again = selection_of(self._name, old.snapshot, old.main, self._watermark, corrections)
+        again = replace(again, each_date=old.each_date)
         return replace(self._inputs, selections={**self._inputs.selections, self._name: again})
 
     def _earlier_dates(self) -> list[str]:
@@ -226,15 +259,22 @@ class _Follower:
 
     def _rebuilding(self, following: Following, withdrawn: _Withdrawn) -> Following:
         table = self._step.table
-        if loss := rebuild_loss(self._plan, self._step, self._inputs, self._state):
+        loss = rebuild_loss(self._plan, self._step, self._inputs, self._state)
+        if not loss and self._key and (withdrawn.dates or withdrawn.files) and self._holds_earlier_rows(Corrections()):
+            loss = EARLIER_ROWS.format(self._name)
+        if loss:
             carrier = "the key as it is" if withdrawn.keys or self._mode.keyed else DATE if withdrawn.dates else SOURCE
+            proof = f"SQL that selects {carrier} needs none next time."
+            if loss == EARLIER_ROWS.format(self._name) and not withdrawn.keys:
+                proof = f"To keep every row, read a table with no `key`, or one with `mode: replace` and select {DATE}."
             raise DataError(
                 f"{withdrawn} that {table} has read before, and it cannot be proved which of its rows they gave. "
                 f"A rebuild may lose {loss}, so the table was left as it is.",
-                f"To accept that, run `pilake rebuild {table} --yes`. SQL that selects {carrier} needs none next time.",
+                f"To accept that, run `pilake rebuild {table} --yes`. {proof}",
             )
         self._report.count("rebuilt for a correction")
-        return replace(following, inputs=self._inputs.from_the_start(), rebuild=True)
+        load_by_load = following.load_by_load or (self._mode.keyed and not self._key)
+        return replace(following, inputs=self._inputs.from_the_start(), rebuild=True, load_by_load=load_by_load)
 
 
 def _loads(selection: Selection) -> int:

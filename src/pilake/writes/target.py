@@ -41,6 +41,7 @@ class Target:
     allow_deletes: bool = False
     where: str | None = None  # Only the rows that match this condition are built again.
     recoded: bool = False  # The stored rows were written by other code.
+    merges_rows: bool = False  # The code groups or ranks rows, so loads that are read together give other rows.
     not_deleted: list[str] = field(default_factory=list)  # Queries for keys that were only kept out of the result.
     staged: Sequence[StagedFile] = ()  # Files in the lake that hold exactly the rows to write, if there are any.
 

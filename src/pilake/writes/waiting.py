@@ -19,6 +19,17 @@ def waiting_rejects(target: Target) -> Snapshot | None:
     return rejects if rejects and rejects.rows else None
 
 
+def warn_of_late_rows(target: Target) -> None:
+    """For a table whose code gives one date's rows. A later date's run computes none of them, so it tries none."""
+    mode, labels = target.spec.write_mode, {check.label for check in _checks(target)}
+    count = sum(result.failed for result in target.report.checks if result.name in labels)
+    if count and mode.keeps_rows and not mode.accumulates:
+        target.report.warn(
+            f"`references` has rejected {count:,} row(s), and the runs of other dates do not try them again. "
+            "Run this date again once the other table has their values, or make this table incremental."
+        )
+
+
 def _checks(target: Target) -> list[Check]:
     return [check for check in target.spec.checks if check.references and check.on_fail == "reject"]
 
