@@ -164,3 +164,18 @@ def test_late_facts_of_one_date_say_how_they_come_in(project):
     project.write("skus.csv", "sku,name\na,x\nb,y\n")
     assert not project.run("p", date="2026-11-01")["silver.t"].warnings
     assert rows(project, "silver.t") == [("a", 1), ("b", 1)]
+
+
+def test_a_late_fact_gets_what_its_sql_looks_up(project):
+    check = {"column": "sku", "references": "bronze.skus.sku", "on_fail": "reject"}
+    table = {"sql": "SELECT s.sku, n, name FROM bronze.s LEFT JOIN bronze.skus USING (sku)", "checks": [check]}
+    only = {"incremental": ["bronze.s"]}
+    silver = {"a": table | APPEND | only, "u": table | upsert("n") | only}
+    project.pipeline("p", {"bronze": {"s": FILES, "skus": {"source": "file", "path": "skus.csv"}}, "silver": silver})
+    project.write("skus.csv", "sku,name\na,x\n")
+    load(project, 1, "a,1 b,2 c,3")
+    project.write("skus.csv", "sku,name\na,later\nb,y\n")
+    reports = load(project, 2, "b,4")
+    for name in silver:
+        assert rows(project, f"silver.{name}", "n, name") == [(1, "x"), (2, "y"), (4, "y")]
+        assert not reports[f"silver.{name}"].warnings

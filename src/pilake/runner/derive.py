@@ -18,6 +18,7 @@ from pilake.pipeline.steps import DerivedStep
 from pilake.runner.context import Run
 from pilake.runner.fingerprint import dependencies, fingerprint, has_fingerprint, note_unchanged
 from pilake.runner.inputs import Inputs, open_inputs, warn_of_new_code, warn_of_other_dates
+from pilake.runner.late_rows import look_up_again
 from pilake.runner.lost_values import guard_lost_columns, warn_of_rescued
 from pilake.runner.partial_rebuild import whole_inputs
 from pilake.runner.repeats import Repeats
@@ -76,6 +77,7 @@ class Build:
                     where=self.run.where,
                     recoded=state.logic not in ("", logic),
                     merges_rows=self.following.load_by_load and step.code.merges_rows(),
+                    look_up_again=partial(look_up_again, step, inputs, self._is_personal),
                 )
                 warn_of_rescued(session, step, inputs, self.report)
                 outcome = self._following_corrections(target, inputs)
@@ -135,7 +137,7 @@ class Build:
             session=session,
             scratch=self.writer.scratch,
             unfiltered=unfiltered,
-            personal=bool(datasets_of(self.run.plan, self.step.table)),
+            personal=self._is_personal,
             facts=self.run.context_of(self.step).as_json(),
             setup=self.setup,
         )
@@ -162,6 +164,10 @@ class Build:
         files = {*stored, *change.add} - {*change.remove}
         built_from = fingerprint(self.step, self._depends_on, files, state)
         return replace(state, built_from=built_from, warnings=self.report.warnings[self._warned_before :])
+
+    @property
+    def _is_personal(self) -> bool:
+        return bool(datasets_of(self.run.plan, self.step.table))
 
     def _starting_state(self) -> State:
         stored = self.writer.state

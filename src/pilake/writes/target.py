@@ -1,6 +1,6 @@
 """The table that a step is writing, and the operations that write modes share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -42,6 +42,7 @@ class Target:
     where: str | None = None  # Only the rows that match this condition are built again.
     recoded: bool = False  # The stored rows were written by other code.
     merges_rows: bool = False  # The code groups or ranks rows, so loads that are read together give other rows.
+    look_up_again: "Callable[[Target, str], None] | None" = None  # It updates a table of rows that had to wait.
     not_deleted: list[str] = field(default_factory=list)  # Queries for keys that were only kept out of the result.
     staged: Sequence[StagedFile] = ()  # Files in the lake that hold exactly the rows to write, if there are any.
 

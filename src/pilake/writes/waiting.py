@@ -50,6 +50,8 @@ def with_waiting_rows(target: Target, result: str, rejects: Snapshot) -> Retract
     newest = f"QUALIFY _file = max(_file) OVER (PARTITION BY {listed(key)})" if key else ""
     ready = f"SELECT * FROM (SELECT * FROM ({rows}) t WHERE {waits} {newest}) t WHERE NOT ({missing} OR {outdated})"
     count = session.keep("_ready", f"SELECT {listed(names)} FROM ({ready})")
+    if count and target.look_up_again:
+        target.look_up_again(target, "_ready")
     retracted = Retraction(f"({waits}) AND (NOT ({missing}) OR {outdated})", rejects.schema.names).apply(
         target, only_rejects=True
     )
