@@ -15,7 +15,7 @@ from pilake.lake.writing import TableWriter
 
 SMALL_BYTES = FILE_BYTES // 2
 TINY_BYTES = 1 << 20
-ROUND_BYTES = 4 * FILE_BYTES  # merged in one commit, which bounds the extra disk and what a crash wastes
+ROUND_BYTES = 16 * FILE_BYTES  # merged in one commit, which bounds the extra disk and what a crash wastes
 FEWEST_FILES = 4
 GROWTH = 4
 

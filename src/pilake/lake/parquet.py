@@ -14,7 +14,7 @@ from pilake.lake.snapshot import DataFile, has_bounds
 from pilake.lake.staged import StagedFile
 from pilake.lake.store import Store
 
-FILE_BYTES = 64 << 20
+FILE_BYTES = 16 << 20  # A change to one row rewrites its file, and often on an SD card.
 GROUP_BYTES = 24 << 20
 
 
