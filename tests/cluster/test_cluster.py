@@ -61,6 +61,26 @@ silver:
     assert cluster.sql("SELECT n FROM silver.pinned") == [{"n": 2}]
 
 
+@pytest.mark.long
+def test_the_master_backfills_with_a_parameter(cluster):
+    pipeline = """
+schedule: "@yearly"
+params: {region: Sul}
+silver:
+  backfilled: {sql: "SELECT {{ ds }} AS day, {{ params.region }} AS region", write: replace, by: day}
+"""
+    cluster.deploy({"dags/pipelines/backfilled.yml": pipeline})
+    cluster.airflow.pause("backfilled", False)
+    dates = {"from_date": "2020-01-01T00:00:00Z", "to_date": "2021-01-01T00:00:00Z", "max_active_runs": 1}
+    cluster.airflow.call(
+        "POST", "/backfills", json={"dag_id": "backfilled", "dag_run_conf": {"region": "Norte"}, **dates}
+    )
+    for run in cluster.airflow.runs("backfilled"):
+        cluster.airflow.finish("backfilled", run["dag_run_id"])
+    found = cluster.sql("SELECT day FROM silver.backfilled WHERE region = 'Norte' ORDER BY day")
+    assert found == [{"day": "2020-01-01"}, {"day": "2021-01-01"}]
+
+
 def test_a_pipeline_with_a_mistake_is_not_deployed(cluster):
     current = (cluster.root / "master-data/airflow/code/current").read_text()
     cluster.write("dags/pipelines/broken.yml", "silver:\n  broken: {sql: SELECT * FROM bronze.absent, wrte: append}\n")
