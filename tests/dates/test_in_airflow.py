@@ -81,7 +81,7 @@ def rig(tmp_path_factory):
 def open_form(page, rig):
     page.goto(f"{rig.url}/dags/sales")
     page.get_by_test_id("trigger-dag-button").first.click()
-    return page.get_by_role("dialog")
+    return page.get_by_role("dialog").first
 
 
 def test_backfill_clear_and_trigger_leave_the_right_tables(rig, tmp_path):
@@ -99,7 +99,11 @@ def test_backfill_clear_and_trigger_leave_the_right_tables(rig, tmp_path):
         form = open_form(page, rig)
         form.get_by_text("Backfill", exact=True).click()
         for field, day in zip(form.get_by_test_id("datetime-input").all(), (WEEK[0], WEEK[-1]), strict=True):
-            field.fill(f"{day}T00:00")
+            field.click()
+            picker = page.locator("[data-scope=popover][data-part=content][data-state=open]")
+            picker.get_by_placeholder("YYYY/MM/DD").fill(f"{day:%Y/%m/%d}")
+            picker.get_by_placeholder("HH:mm").fill("00:00")
+            field.click()
         form.get_by_text("7 runs will be triggered").wait_for()
         page.screenshot(path=shots / "airflow-backfill.png")
         form.get_by_role("button", name="Run Backfill").click()
@@ -108,7 +112,7 @@ def test_backfill_clear_and_trigger_leave_the_right_tables(rig, tmp_path):
 
         rig.totals[str(WEEK[2])] = [30]
         page.goto(f"{rig.url}/dags/sales/runs/{runs[3]['dag_run_id']}")
-        page.get_by_role("button", name="Clear Run").first.click()
+        page.get_by_role("button", name=re.compile(r"shift\+c|Clear Dag Run", re.IGNORECASE)).first.click()
         page.get_by_role("dialog").get_by_role("button", name="Confirm").click()
         page.get_by_role("dialog").wait_for(state="hidden")
         rig.finished("sales", 8)
