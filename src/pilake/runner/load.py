@@ -12,26 +12,25 @@ from typing import Any
 import pyarrow as pa
 
 from pilake.errors import ConfigError
-from pilake.lake.dated_loads import DatedLoad, dated_loads, with_load
+from pilake.lake.dated_loads import dated_loads
 from pilake.lake.layout import BLOBS, table_folder
 from pilake.lake.names import stored_field
+from pilake.lake.places import places_of
 from pilake.lake.report import Report
 from pilake.lake.state import State
 from pilake.lake.writing import TableWriter
 from pilake.pipeline.base import BronzeSpec
-from pilake.pipeline.context import short_digest
 from pilake.pipeline.names import plain_name
 from pilake.pipeline.problems import suggestion
 from pilake.pipeline.steps import SourceStep
 from pilake.runner.context import Run
 from pilake.runner.deletions import PresentKeys, guard_deletions
 from pilake.runner.drift import Drift
+from pilake.runner.full_load import FullLoad
 from pilake.runner.landing import ADDED, LINEAGE, REJECTED, WITH_TOMBSTONES, Landing
 from pilake.runner.load_guard import LoadGuard
-from pilake.runner.places import places_of
 from pilake.runner.renaming import Renaming
 from pilake.runner.repeats import Repeats, cursor_params
-from pilake.runner.same_load import load_to_compare, repeats_load
 from pilake.sources.base import (
     Blob,
     Checkpoint,
@@ -88,30 +87,10 @@ def start_load(
     return load, spec, context
 
 
-def _dated_load(run: Run, step: SourceStep, writer: TableWriter) -> DatedLoad:
-    context = run.context_of(step)
-    tick, params = int(context.logical_date.timestamp()), context.digest_of(step.params)
-    return DatedLoad(
-        load=writer.next_id,
-        date=context.ds,
-        tick=tick,
-        values=step.values,
-        params=params,
-        template=short_digest(sorted(one.expression for one in step.placeholders if one.dated)),
-        last_tick=int(step.file.pipeline.timetable.interval(context.logical_date)[1].timestamp()),
-    )
-
-
-def _is_last_load(load: DatedLoad, state: State) -> bool:
-    return any(
-        (one.load, one.values, one.date) == (state.load_id, load.values, load.date) for one in dated_loads(state)
-    )
-
-
 class Load:
     def __init__(self, run: Run, step: SourceStep, writer: TableWriter, report: Report, repeats: Repeats) -> None:
-        spec, self._repeats, self._values = step.spec, repeats, step.values
-        self._dated = _dated_load(run, step, writer) if spec.mode == "replace" else None
+        spec, self._repeats, self._full = step.spec, repeats, FullLoad(run, step, writer, report)
+        self._dated = self._full.dated
         day = date.fromisoformat(self._dated.date) if self._dated else None
         self._run, self._spec, self._writer, self._report = run, spec, writer, report
         self._restart = run.rebuild or writer.state.reset
@@ -137,7 +116,7 @@ class Load:
         self._checkpoint: Checkpoint | None = None
         self._callbacks: list[Callable[[], None]] = []
         self._supersedes = spec.mode in ("overwrite", "replace") or self._restart
-        if self._dated and not _is_last_load(self._dated, writer.state):
+        if self._full.follows_another_date:
             # A source of files says "unchanged" of its last load, which is not the one that this load replaces.
             self.cursor = {key: value for key, value in self.cursor.items() if key != "mode"}
         self._params = cursor_params(run, step, writer.state if self.cursor else State())
@@ -219,14 +198,10 @@ class Load:
             self._callbacks.pop(0)()
 
     def _discard_if_same(self) -> None:
-        """Store nothing for a full load that equals the last. Undated files tell that by their own digests."""
-        tables, state = [*self._tables.values(), self._rejects], self._writer.state
-        load = load_to_compare(state, self._values, self._dated)
-        told = self._spec.files() and not self._dated
-        if not load or told or self._replaces or any(table.has_new_columns for table in tables):
-            return
+        """Store nothing for a full load that equals the last."""
+        tables = [*self._tables.values(), self._rejects]
         key = [self._column(name, required=False) for name in self._spec.key]
-        if repeats_load(self._writer, load, {table.table: table.flush() for table in tables}, key):
+        if not self._replaces and self._full.is_as_stored(tables, key):
             self._report.written -= self._main.rows
             self._report.count("unchanged rows", self._main.rows)
             for table in tables:
@@ -305,18 +280,7 @@ class Load:
         )
         if self._restart and earlier.last_id:
             state = replace(state, void=[*earlier.void, [1, earlier.last_id]])
-        if not self._supersedes:
-            return state
-        state = replace(state, loaded_with=self._values)
-        # The last load of a table that used to overwrite has no date, and must not stay beside the dated ones.
-        if self._restart or not self._dated or (earlier.floor == earlier.load_id and not earlier.dated_loads):
-            state = replace(state, floor=load_id, replaced={}, places={}, dated_loads=[], superseded=[])
-        elif not earlier.dated_loads:
-            self._report.warn(
-                "Its loads from before `mode: replace` have no `_date`, so no run replaces them. "
-                f"To drop them, run `pilake rebuild {self._main.table}` and backfill."
-            )
-        return with_load(state, self._dated) if self._dated else state
+        return self._full.superseding(state, restart=self._restart) if self._supersedes else state
 
     def _column(self, name: str, *, required: bool) -> str:
         """The stored name of a column that the pipeline file names as the source does, or as the lake does."""

@@ -17,9 +17,7 @@ def add(
     ] = None,
     name: Annotated[str | None, typer.Option(help="Of the pipeline and its table. The file's by default.")] = None,
     mode: Annotated[str | None, typer.Option(help="overwrite, append or incremental.")] = None,
-    form: Annotated[
-        str | None, typer.Option("--format", help="csv, json, jsonl, parquet, xlsx, ods or raw.")
-    ] = None,
+    form: Annotated[str | None, typer.Option("--format", help="csv, json, jsonl, parquet, xlsx, ods or raw.")] = None,
     sheet: Annotated[str | None, typer.Option(help="A sheet's name or position.")] = None,
     header: Annotated[str | None, typer.Option(help="The line with the column names, or false.")] = None,
     encoding: Annotated[str | None, typer.Option(help="Such as utf-8 or latin-1.")] = None,
