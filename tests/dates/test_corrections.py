@@ -1,11 +1,15 @@
 """Corrections and late runs, where they meet keys, totals, parameters and upkeep."""
 
 import sqlite3
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
 
 from pilake.errors import ConfigError, DataError
+from pilake.lake.commits import Change
+from pilake.lake.management import restore_table
+from pilake.lake.writing import writing
 from pilake.upkeep.maintain import maintain
 
 DATED = {"source": "file", "path": "data/{{ ds }}.csv"}
@@ -179,3 +183,18 @@ def test_a_late_fact_gets_what_its_sql_looks_up(project):
     for name in silver:
         assert rows(project, f"silver.{name}", "n, name") == [(1, "x"), (2, "y"), (4, "y")]
         assert not reports[f"silver.{name}"].warnings
+
+
+def test_a_table_that_an_earlier_release_wrote_says_that_it_now_follows_corrections(project, tmp_path):
+    def declare(layer):
+        silver = {"t": {"sql": f"SELECT sku, n FROM {layer}.s", **APPEND}}
+        project.pipeline("p", {"bronze": {"s": FILES}, "silver": silver})
+
+    declare("bronze")
+    load(project, 1, "a,1")
+    with writing(project.lake, "silver.t", tmp_path) as writer:
+        writer.amend("silver.t", Change(schema=writer.base.schema), replace(writer.state, carriers=None))
+    assert "pilake restore silver.t --version 1" in load(project, 1, "b,2")["silver.t"].warnings[0]
+    assert not load(project, 1, "c,3")["silver.t"].warnings
+    restore_table(project.lake, "silver.t", 1), declare("bronze_all"), project.run("p")
+    assert rows(project, "silver.t") == [("a", 1), ("b", 2), ("c", 3)]

@@ -119,6 +119,13 @@ class _Follower:
                     f"Date its versions with `as_of`, or give {self._name} a `key`."
                 )
             return replace(self._plain, inputs=self._inputs.from_the_start(), whole=True) if whole else self._plain
+        if self._state.carriers is None and self._writer.base and any(one.files for one in withdrawn):
+            # An earlier release wrote the table, and kept the rows of every version of a file.
+            self._report.warn(
+                f"{withdrawn[0]}, and from now on this table loses what a file no longer has. If each version of the "
+                f"file is a new export, run `pilake restore {self._step.table} --version {self._writer.base.version}` "
+                "and read `bronze_all` in place of `bronze`."
+            )
         if proved := self._by_proof(withdrawn[0] if withdrawn else _Withdrawn(self._name)):
             return proved
         following = replace(self._plain, load_by_load=self._mode.grouped and self._one_load_a_run())
