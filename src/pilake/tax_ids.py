@@ -3,6 +3,7 @@
 Each function takes one integer or a NumPy array of them, so that code with no data library can use it too.
 """
 
+import re
 from typing import Any
 
 CPF_DIGITS, CNPJ_DIGITS = 11, 14
@@ -19,6 +20,15 @@ def has_check_digits(number: Any, digits: int) -> Any:
         second += digit * (2 + (place + 1) % cycle)
     first = first * 10 % 11 % 10
     return number % 100 == first * 10 + (second + 2 * first) * 10 % 11 % 10
+
+
+def with_cpfs_masked(text: str) -> str:
+    """For a message that names a file, which is often named after a person. What is left still tells files apart."""
+
+    def masked(found: re.Match[str]) -> str:
+        return f"***.{found[2]}.{found[3]}-**" if is_valid_cpf(int("".join(found.groups()))) else found[0]
+
+    return re.sub(r"(?<!\d)(\d{3})[._]?(\d{3})[._]?(\d{3})[-_.]?(\d\d)(?!\d)", masked, text, flags=re.ASCII)
 
 
 def is_valid_cpf(number: Any) -> Any:

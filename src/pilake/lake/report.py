@@ -4,6 +4,8 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from pilake.tax_ids import with_cpfs_masked
+
 log = logging.getLogger("pilake")
 MAX_WARNINGS = 50
 
@@ -31,6 +33,7 @@ class Report:
     checks: list[CheckResult] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     on_progress: Callable[[float, float | None], None] | None = field(default=None, repr=False, compare=False)
+    personal: bool = field(default=False, repr=False, compare=False)  # The table draws on personal data.
 
     def __str__(self) -> str:
         if self.skipped:
@@ -45,6 +48,7 @@ class Report:
         self.counts[name] = self.counts.get(name, 0) + amount
 
     def warn(self, message: str) -> None:
+        message = with_cpfs_masked(message) if self.personal else message
         if message not in self.warnings and len(self.warnings) < MAX_WARNINGS:
             self.warnings.append(message)
             log.warning("%s: %s", self.table, message)

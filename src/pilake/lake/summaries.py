@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from pilake.lake.layout import SUMMARIES
 from pilake.lake.report import Report
 from pilake.lake.store import Store
+from pilake.tax_ids import with_cpfs_masked
 
 if TYPE_CHECKING:
     from pilake.lake.snapshot import Snapshot
@@ -45,6 +46,7 @@ def write_facts(report: Report, snapshot: "Snapshot") -> dict[str, int]:
 
 def run_facts(report: Report, error: str | None, earlier: dict[str, Any]) -> dict[str, Any]:
     now = datetime.now(UTC).isoformat(timespec="seconds")
+    error = with_cpfs_masked(error) if error and report.personal else error
     facts: dict[str, Any] = {"run": asdict(replace(report, on_progress=None)), "ran_at": now, "error": error}
     if report.checks or report.changed:
         facts["checks"] = [asdict(check) for check in report.checks]

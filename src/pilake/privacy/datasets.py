@@ -10,7 +10,7 @@ from pilake.errors import ConfigError
 from pilake.lake.catalog import Lake
 from pilake.lake.headers import headers_of
 from pilake.lake.names import original_name
-from pilake.lake.quoting import listed
+from pilake.lake.quoting import listed, literal
 from pilake.lake.selection import select
 from pilake.lake.session import Session
 from pilake.lake.snapshot import Snapshot
@@ -44,6 +44,12 @@ class Dataset:
     def attributes(self) -> list[str]:
         return [plain_name(name) for name in (*self.personal.subject, *self.personal.columns)]
 
+    @property
+    def subjects_in_files(self) -> list[str]:
+        """The subjects' plain names, with those that the source has given them since."""
+        own = [plain_name(name) for name in self.personal.subject]
+        return own + [plain_name(new) for new, old in self.step.spec.renamed.items() if plain_name(old) in own]
+
     def subjects(self, schema: pa.Schema) -> list[str]:
         return _stored(self.personal.subject, schema)
 
@@ -55,6 +61,16 @@ class Dataset:
         spellings = {column.name: (column.name, plain_name(original_name(column))) for column in own}
         found = {name: attribute_among(self.attributes, *names) for name, names in spellings.items()}
         return {name: attribute for name, attribute in found.items() if attribute}
+
+    def renamed(self, schema: pa.Schema) -> dict[str, str]:
+        """For each name that `renamed` leads into a personal column, what a consent calls that column."""
+        personal, renamed = self.columns(schema), self.step.spec.renamed.items()
+        return {
+            plain_name(new): personal[name]
+            for new, old in renamed
+            for name in _stored([old], schema)
+            if name in personal
+        }
 
     def unreviewed(self, table: Snapshot, main: Snapshot) -> list[str]:
         """The columns that are not declared as personal, and cannot be shown not to be.
@@ -94,11 +110,16 @@ class Dataset:
             )
 
     def tokens(self, session: Session, key: Key, last_load: int | None = None) -> Iterator[np.ndarray]:
-        """Everybody in any load, a batch at a time."""
+        """Everybody in any load, a batch at a time. A change of type may have moved a subject to `_rescued`."""
         selection = select(session.lake, self.main.replace("bronze.", "bronze_all.", 1))
         if selection and (subjects := self.subjects(selection.snapshot.schema)):
             limit = "" if last_load is None else f"WHERE _load_id <= {last_load}"
-            for batch in session.stream(f"SELECT {listed(subjects)} FROM ({session.selected(selection)}) {limit}"):
+            rescued = subjects if "_rescued" in selection.snapshot.schema.names else []
+            columns = [
+                listed(subjects),
+                *(f"if(json_valid(_rescued), _rescued, NULL) ->> {literal(n)}" for n in rescued),
+            ]
+            for batch in session.stream(f"SELECT {', '.join(columns)} FROM ({session.selected(selection)}) {limit}"):
                 yield from map(key.tokens_of, batch.columns)
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from pilake.errors import ConfigError, PilakeError
 from pilake.lake.catalog import Lake
-from pilake.lake.layout import WORK, table_folder
+from pilake.lake.layout import table_folder
 from pilake.lake.pruning import prune
 from pilake.lake.report import Report
 from pilake.lake.scratch import scratch_folder
@@ -23,6 +23,7 @@ from pilake.lake.session import Session
 from pilake.lake.snapshot import Snapshot
 from pilake.lake.summaries import summary_key, table_facts, update_summary
 from pilake.lake.writing import TableWriter, writing
+from pilake.pipeline.files import PipelineFile
 from pilake.pipeline.loading import load_plan
 from pilake.pipeline.plan import Plan
 from pilake.pipeline.purposes import datasets_of
@@ -55,6 +56,7 @@ class Findings:
     erased: dict[str, int] = field(default_factory=dict)
     kept: dict[str, tuple[int, str]] = field(default_factory=dict)  # with the purpose that requires it
     rebuilt: list[str] = field(default_factory=list)
+    with_defaults: list[str] = field(default_factory=list)  # Those of them whose last run's parameters are not known.
     unreached: list[str] = field(default_factory=list)
     sources: set[str] = field(default_factory=set)  # the bronze steps that hold the person, or may have
 
@@ -71,7 +73,7 @@ def request_run(workspace: Workspace, **options: object) -> Run:
     """A search goes by the pipeline files, so a file that cannot be read might hide a declaration."""
     plan = load_plan(workspace)
     for file in plan.files.values():
-        if (errors := plan.errors(file.name)) and (not file.document.data or _is_personal(plan, file.name)):
+        if (errors := plan.errors(file.name)) and (not file.document.data or _is_personal(Lake(workspace), plan, file)):
             raise ConfigError("\n".join(map(str, errors)), "\nCorrect this first, so that no table is overlooked.")
     return Run(policy=ConsentPolicy(), workspace=workspace, plan=plan, id=f"erase_{uuid.uuid4().hex[:8]}", **options)  # type: ignore[arg-type]
 
@@ -175,6 +177,8 @@ def _carry_out(run: Run, found: Findings) -> None:
                     _erase_family(run, holdings, writer, families[main], found, involved=bool(drawn & sources))
                 except PilakeError as error:
                     failures.append(f"{main}: {error}")
+        holdings.remove_staged_files()
+        holdings.remove_summaries()
     record.inputs = dict.fromkeys(name for name in found.erased if "/" not in name)
     record.save(lake.store, "failed" if failures else "done")
     if failures:
@@ -193,10 +197,10 @@ def _erase_family(
 ) -> None:
     lake, step = writer.lake, run.plan.owners.get(writer.table)
     names = [table.name for table in tables]
-    lake.store.delete_folder(f"{WORK}/{writer.table}")
     try:
         if involved and isinstance(step, DerivedStep) and _patch_or_rebuild(run, step, writer):
             found.rebuilt.append(step.table)
+            found.with_defaults += [step.table] if step.params else []
         # The main table goes last, because it is what says which of the others' rows are the person's.
         for name in names:
             holdings.scrub(writer, name)
@@ -255,10 +259,13 @@ def _in_order(plan: Plan, tables: list[str]) -> list[str]:
     return [table for table in dict.fromkeys([*planned, *tables]) if table in tables]
 
 
-def _is_personal(plan: Plan, pipeline: str) -> bool:
-    text = str(plan.files[pipeline].document.data)
-    steps = (step for step in plan.steps.values() if step.pipeline == pipeline)
-    return "'personal'" in text or "'purpose'" in text or any(datasets_of(plan, step.table) for step in steps)
+def _is_personal(lake: Lake, plan: Plan, file: PipelineFile) -> bool:
+    """A table that inherits its purpose shows that only in its state, once a mistake has hidden its inputs."""
+    text, own = str(file.document.data), [step.table for step in plan.steps.values() if step.file is file]
+    if "'personal'" in text or "'purpose'" in text or any(datasets_of(plan, table) for table in own):
+        return True
+    tables = (lake.stored(name) for name in lake.names(("silver", "gold")) if name in own or file.may_declare(name))
+    return any(table and table.state.privacy for table in tables)
 
 
 def _portable(registry: Registry) -> list[Entry]:

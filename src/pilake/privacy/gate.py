@@ -5,8 +5,9 @@ is pinned to its files, so both passes see the same rows.
 """
 
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,9 +18,10 @@ from pilake.lake.quoting import escaped, identifier, listed, literal
 from pilake.lake.selection import Selection
 from pilake.lake.session import Session
 from pilake.privacy.datasets import Dataset
-from pilake.privacy.permits import Permit, Tally
+from pilake.privacy.permits import Permit, Tally, Verdict
 
 JUDGED_ROWS = 1 << 19
+Judge = Callable[[list[pa.ChunkedArray], list[str], Tally], Verdict]
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,8 @@ def gate(
     own = dataset.columns(schema)
     attributes = list(dict.fromkeys([*own.values(), *dataset.columns(main.schema).values()]))
     path = scratch / f"gate-{uuid.uuid4().hex}.parquet"
-    if not _judge(session.stream(f"SELECT {listed(marks)} FROM ({named})"), permit, attributes, own, tally, path):
+    people = session.stream(f"SELECT {listed(marks)} FROM ({named})")
+    if not _judge(people, partial(permit.judge, renamed=dataset.renamed(main.schema)), attributes, own, tally, path):
         return Gated(rows)
     table = f"_gate_{uuid.uuid4().hex}"
     session.keep(table, f"SELECT DISTINCT * FROM read_parquet({literal(escaped(str(path)))})")
@@ -59,12 +62,12 @@ def gate(
     def denies_any(wanted: Iterable[str]) -> str:
         return " OR ".join(f"g._denies_{attributes.index(attribute)}" for attribute in wanted)
 
-    earlier, partial = dataset.predecessors(selection.snapshot, main), denies_any(attributes)
+    earlier, in_part = dataset.predecessors(selection.snapshot, main), denies_any(attributes)
     denials = {name: denies_any([attribute, *earlier.get(name, ())]) for name, attribute in own.items()}
     unreviewed = dataset.unreviewed(selection.snapshot, main)
-    denials |= dict.fromkeys([*dataset.step.spec.verbatim_columns(), *unreviewed], partial)
+    denials |= dict.fromkeys([*dataset.step.spec.verbatim_columns(), *unreviewed], in_part)
     warning = None
-    if unreviewed and session.count(f"{table} g WHERE _released AND ({partial})"):
+    if unreviewed and session.count(f"{table} g WHERE _released AND ({in_part})"):
         warning = (
             f"{selection.snapshot.name} has column(s) that came under a new header, and may be personal: "
             f"{', '.join(unreviewed)}. They are withheld from people whose consent is partial. List each under "
@@ -101,13 +104,13 @@ def _with_subjects(session: Session, selection: Selection, subjects: dict[str, s
 
 
 def _judge(
-    batches: pa.RecordBatchReader, permit: Permit, attributes: list[str], own: dict[str, str], tally: Tally, path: Path
+    batches: pa.RecordBatchReader, judge: Judge, attributes: list[str], own: dict[str, str], tally: Tally, path: Path
 ) -> bool:
     """Write the identifiers that lose a row or a value to a file. Gives whether there are any."""
     writer = None
     try:
         for subjects in _grouped(batches):
-            verdict = permit.judge(subjects.columns, attributes, tally)
+            verdict = judge(subjects.columns, attributes, tally)
             for name, attribute in own.items():
                 tally.blank(name, int(np.count_nonzero(verdict.denied.get(attribute, False))))
             exceptions = np.logical_or.reduce([~verdict.released, *verdict.denied.values()])

@@ -51,7 +51,7 @@ class GatedBuild(ConfinedBuild):
         self._record = Record(step.table, self._terms.purpose, run.id, self._terms.registry.version)
         self._permits: dict[str, Permit] = {}
         self._old = self._new = Applied.of(writer.state)
-        self._repair = Repair()
+        self._repair, self._admitted = Repair(), False
         self._proved = self._prover.of_stored(step, writer.base) if writer.base else UNPROVED
 
     def execute(self) -> None:
@@ -62,6 +62,7 @@ class GatedBuild(ConfinedBuild):
             record.permits = list(self._permits.values())
             record.save(store, "started")
             super().execute()
+            self._require_not_left_behind()
         except BaseException as error:
             with suppress(PilakeError, OSError):
                 record.save(store, "refused" if isinstance(error, RefusedError) else "failed")
@@ -86,6 +87,7 @@ class GatedBuild(ConfinedBuild):
 
     def write(self, inputs: Inputs) -> None:
         self._admit(inputs)
+        self._admitted = True
         if self.writer.base and (self.step.spec.write_mode.keeps_rows or self.run.where) and not self.rebuild:
             self._repair = self._repair_stored()
         self.rebuild |= self._repair.rebuild
@@ -130,6 +132,17 @@ class GatedBuild(ConfinedBuild):
                 "erasure will stop this table. If each row is about one person, name the column with `subject`."
             )
         super().commit(outcome, self._with_privacy(state))
+
+    def _require_not_left_behind(self) -> None:
+        """A table is not built while one of its inputs has never had data, and that must not pass for a withdrawal."""
+        terms, table = self._terms, self.step.table
+        if self._admitted or not self.writer.base:
+            return
+        if len(terms.erased_since(self._old)) or len(terms.changes(self._old, terms.now())[0]):
+            raise RefusedError(
+                f"{table} is behind a revocation or an erasure, and cannot be built while an input has never had data.",
+                "Load that input, or take it out of the table's code.",
+            )
 
     def _with_privacy(self, state: State) -> State:
         return replace(state, privacy=replace(self._new, proof=self._prover.saved(self.step, self._proved)).saved())

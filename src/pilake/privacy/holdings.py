@@ -7,21 +7,24 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from pilake.lake.catalog import is_table_name
 from pilake.lake.commits import Change
-from pilake.lake.layout import BLOBS, SUMMARIES, UPLOADS, table_folder
+from pilake.lake.layout import BLOBS, SUMMARIES, UPLOADS, WORK, table_folder
+from pilake.lake.locks import hold_lock
+from pilake.lake.selection import tombstone_column
 from pilake.lake.session import Session
 from pilake.lake.snapshot import Snapshot
 from pilake.lake.writing import TableWriter, writing
-from pilake.pipeline.names import plain_name
 from pilake.pipeline.plan import Plan
 from pilake.pipeline.reach import may_overlap
 from pilake.privacy.applied import Applied
 from pilake.privacy.datasets import Dataset, declared_datasets
 from pilake.privacy.files import Cleaner
 from pilake.privacy.patching import rewrite
-from pilake.privacy.places import Place
+from pilake.privacy.places import Place, Tombstones
 from pilake.privacy.proofs import Prover
 from pilake.privacy.registry import Registry
 from pilake.privacy.search import Finder, Traces
@@ -76,7 +79,24 @@ class Holdings:
         if main.name != table.name and link in table.schema.names:
             own = [rows[link].filter(traces.own) for rows, traces in self.traces(main, self.place(main, main))]
             return replace(place, link=link, linked=pa.concat_arrays([*own, pa.array([], pa.string())]))
-        return place
+        return replace(place, tombstones=self._tombstones(table, place)) if removing else place
+
+    def _tombstones(self, table: Snapshot, place: Place) -> Tombstones | None:
+        """Those of the keys that only these people have held. Without another's, that person's row would come back."""
+        marker, key = tombstone_column(table.schema), table.state.key
+        if not (marker and key and set(key) <= set(table.schema.names)):
+            return None
+        found = Tombstones(marker, key, set())
+        for rows, traces in self.traces(table, place):
+            found.keys.update(found.keys_of(rows.filter(traces.own)))
+        if not found.keys:
+            return None
+        firsts = pa.array([one[0] for one in found.keys], table.schema.field(key[0]).type)
+        for rows in self._session.stream(self._session.scan(table, table.files, table.schema)):
+            alike = rows.filter(pc.and_(rows[marker].is_null(), pc.is_in(rows[key[0]], firsts)))
+            if alike.num_rows:
+                found.keys.difference_update(found.keys_of(alike.filter(~place.traces(alike).own)))
+        return found
 
     def traces(self, table: Snapshot, place: Place) -> Iterator[tuple[pa.RecordBatch, Traces]]:
         """The batches in which the people appear, among all the rows of the table's present version."""
@@ -127,7 +147,7 @@ class Holdings:
 
     def clean(self, file: StoredFile, *, write: bool) -> Cleaner:
         store = self._lake.store
-        subjects = [plain_name(name) for dataset in file.datasets for name in dataset.personal.subject]
+        subjects = [name for dataset in file.datasets for name in dataset.subjects_in_files]
         cleaner = Cleaner(self.finder, subjects, self._scratch)
         with tempfile.TemporaryFile(dir=self._scratch) as cleaned:
             with store.open(file.key) as source:
@@ -145,11 +165,23 @@ class Holdings:
 
     def leftovers(self, table: Snapshot) -> Iterator[str]:
         """What is remembered about a table and mentions the people, such as a cursor or a file's name."""
-        if self.finder.is_in(repr((table.state.source, table.state.replaced))):
-            yield f"the saved state of {table.name} (clear it with `pilake state {table.name} --reset`)"
-        summary = f"{SUMMARIES}/{table.name}.json"
-        if self.finder.is_in((self._lake.store.get(summary) or b"").decode()):
-            self._lake.store.delete([summary])
+        state, name = table.state, table.name
+        if self.finder.is_in(repr((state.source, state.replaced, state.places, Applied.of(state).baseline))):
+            command = f"pilake state {name} --reset" if name.startswith("bronze.") else f"pilake rebuild {name}"
+            yield f"the saved state of {name} (clear it with `{command}`)"
+
+    def remove_summaries(self) -> None:
+        """A warning or an error may name a file that is named after one of the people, even where no table was made."""
+        store = self._lake.store
+        keys = [entry.key for entry in store.entries(SUMMARIES)]
+        store.delete([key for key in keys if self.finder.is_in((store.get(key) or b"").decode(errors="replace"))])
+
+    def remove_staged_files(self) -> None:
+        """A job that was killed leaves its inputs and its result, even if its table has never been written."""
+        store = self._lake.store
+        for table in filter(is_table_name, store.folders(WORK)):
+            with hold_lock(store, table):
+                store.delete_folder(f"{WORK}/{table}")
 
     def _take_as_loaded(self, key: str, digest: str) -> None:
         """A cleaned upload is not a new file. Loading it again would give appending tables everybody else twice."""

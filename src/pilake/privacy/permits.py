@@ -1,6 +1,6 @@
 """The decision itself, which tables and scripts share: may this dataset be used, and which rows and values of it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -66,8 +66,13 @@ class Permit:
         """Whether any row may be withheld."""
         return self.needs_consent or bool(len(self.registry.erased) and LEGAL_OBLIGATION not in self.bases)
 
-    def judge(self, subjects: Sequence[Any], columns: Sequence[str], tally: Tally) -> Verdict:
-        """Every person whom a row names must consent, and it must name one. `subjects` are Arrow columns."""
+    def judge(
+        self, subjects: Sequence[Any], columns: Sequence[str], tally: Tally, renamed: Mapping[str, str] | None = None
+    ) -> Verdict:
+        """Every person whom a row names must consent, and it must name one. `subjects` are Arrow columns.
+
+        `renamed` has other names for some of `columns`. A revocation under such a name reaches the column too.
+        """
         count = len(subjects[0])
         named, unidentified, refusing, erased = (np.zeros(count, bool) for _ in range(4))
         denied: dict[str, np.ndarray] = {}
@@ -82,6 +87,9 @@ class Permit:
                 unidentified |= _doubtful(people, present & (rows == len(grants.people)))
                 for name in columns if len(grants.attributes) > 1 else ():
                     denied[name] = denied.get(name, False) | (present & ~grants.may_use(name, rows))
+                for other, name in (renamed or {}).items():
+                    if name in denied and other in grants.attributes:
+                        denied[name] |= np.isin(tokens, self._revoking(other)) & ~grants.may_use(other, rows)
         if self.needs_consent:
             unidentified |= ~named
         released = ~(erased | refusing | unidentified)
@@ -91,6 +99,13 @@ class Permit:
         tally.no_consent += int((refusing & ~unidentified & ~erased).sum())
         denied = {name: rows & released for name, rows in denied.items()}
         return Verdict(released, unidentified, {name: rows for name, rows in denied.items() if rows.any()})
+
+    def _revoking(self, attribute: str) -> np.ndarray:
+        """The people who have ever revoked an attribute by its name."""
+        rows = self.registry.rows
+        revocations = rows.filter(rows["revoked_at"].is_valid()).select(["subject", "purpose", "attributes"])
+        own = (row for row in revocations.to_pylist() if row["purpose"] == self.purpose)
+        return np.array([row["subject"] for row in own if attribute in row["attributes"].split("|")], np.int64)
 
     def facts(self) -> dict[str, Any]:
         return {"dataset": self.dataset, "basis": self.bases, "contract": self.contract}

@@ -11,6 +11,24 @@ from pilake.privacy.search import Finder, Traces
 
 
 @dataclass(frozen=True)
+class Tombstones:
+    """A tombstone has no subject, and its key may be a personal value, such as an e-mail address."""
+
+    marker: str  # The column that makes a row one.
+    key: list[str]
+    keys: set[tuple[Any, ...]]
+
+    def among(self, rows: Any) -> np.ndarray:
+        """The rows that are tombstones of these keys."""
+        found = np.array(rows[self.marker].is_valid().to_numpy(False))
+        found[found] = [key in self.keys for key in self.keys_of(rows.filter(found))]
+        return found
+
+    def keys_of(self, rows: Any) -> list[tuple[Any, ...]]:
+        return list(zip(*(rows[name].to_pylist() for name in self.key), strict=True))
+
+
+@dataclass(frozen=True)
 class Place:
     finder: Finder
     subjects: list[str]
@@ -19,10 +37,13 @@ class Place:
     several: bool = False  # Each row draws on several people, so a NULL subject may be somebody else, withheld.
     link: str | None = None  # The column that ties a side table's row to the main table's, which names the people.
     linked: pa.Array | None = None  # The values of that column in the people's own rows.
+    tombstones: Tombstones | None = None
 
     def traces(self, rows: Any) -> Traces:
         traces = self.finder.traces(rows, self.subjects, loose=self.loose, by_subject_only=self.by_subject_only)
         np.logical_or(traces.own, self._is_linked(rows), out=traces.own)
+        if self.tombstones:
+            np.logical_or(traces.own, self.tombstones.among(rows), out=traces.own)
         return traces
 
     def only_theirs(self, rows: pa.RecordBatch) -> np.ndarray:

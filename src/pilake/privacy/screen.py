@@ -15,6 +15,7 @@ import pyarrow as pa
 from pilake.lake.report import Report
 from pilake.pipeline.names import plain_name
 from pilake.pipeline.steps import SourceStep
+from pilake.privacy.datasets import Dataset
 from pilake.privacy.files import Cleaner
 from pilake.privacy.places import Place
 from pilake.privacy.registry import Registry
@@ -28,7 +29,7 @@ _COUNT = "rows of erased people"
 class Screen:
     def __init__(self, finder: Finder, step: SourceStep, report: Report, scratch: Path) -> None:
         self._finder, self._report, self._scratch = finder, report, scratch
-        self._subjects = [plain_name(name) for name in step.spec.personal.subject] if step.spec.personal else []
+        self._subjects = Dataset(step).subjects_in_files if step.spec.personal else []
         self._link, self._main = step.spec.link(), step.spec.suffixes()[0]
         self._linked: set[str] = set()
 

@@ -120,7 +120,12 @@ class Terms:
         return {table: str(main.id) if main else "" for table, main in mains.items()}
 
     def recreated_since(self, old: Applied) -> list[str]:
-        return [table for table, now in self.dataset_ids().items() if old.datasets.get(table, now) != now]
+        """The datasets that may not show whom the table holds. If its code has left one behind, none of them does."""
+        ids = self.dataset_ids()
+        left = any(was and was not in ids.values() for table, was in old.datasets.items() if table not in ids)
+        if left and all(ids.values()):  # A dataset with no table may be waiting for `pilake rename`.
+            return list(ids)
+        return [table for table, now in ids.items() if old.datasets.get(table, now) != now]
 
     def has_unreviewed_columns(self) -> bool:
         lake = self.registry.lake

@@ -14,8 +14,8 @@ from pilake.serving.access import withdraw
 
 
 def run_table(run: Run, step: Step, report: Report, *, holder: str, wait: bool) -> Report:
-    personal = bool(datasets_of(run.plan, step.table))
-    with explained(run.workspace, f"Writing {step.table}", personal=personal):
+    report.personal = bool(datasets_of(run.plan, step.table))
+    with explained(run.workspace, f"Writing {step.table}", personal=report.personal):
         withdraw(run.workspace, run.plan, step)  # It comes first, so that it happens even if nothing is written.
         if skip_step(run, step, report):
             return report

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from pilake.errors import PilakeError, TransientError
 from pilake.pipeline.purposes import personal_of
 from pilake.redaction import secrets_of, without_secrets
+from pilake.tax_ids import with_cpfs_masked
 from pilake.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -34,7 +35,9 @@ def explained(workspace: Workspace | None, what: str, *, personal: bool = False)
     """Let only Pilake's own errors leave a block. `personal` says that the work may touch personal data."""
     try:
         yield
-    except PilakeError:
+    except PilakeError as error:
+        if personal:
+            error.args = error.message, error.hint = with_cpfs_masked(error.message), with_cpfs_masked(error.hint)
         raise
     except Exception as error:
         kind = type(error).__name__

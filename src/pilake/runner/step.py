@@ -79,7 +79,7 @@ def _attempts(run: Run, step: Step, lake: Lake, report: Report) -> None:
             if attempt == CONFLICT_ATTEMPTS:
                 raise
             log.info("Another writer changed %s. Starting again from its commit.", step.table)
-            vars(report).update(vars(Report(step.table, on_progress=report.on_progress)))
+            vars(report).update(vars(Report(step.table, on_progress=report.on_progress, personal=report.personal)))
 
 
 def _summarise(run: Run, step: Step, lake: Lake, report: Report, error: str | None) -> None:

@@ -150,7 +150,8 @@ def _warn_of_unknown(workspace: Workspace, attributes: dict[str, str]) -> None:
 
 def _print_findings(found: "Findings", verb: str) -> None:
     rows: list[tuple[str, int | None, str]] = [(name, count, verb) for name, count in found.erased.items()]
-    rows += [(name, None, "rebuilt") for name in found.rebuilt]
+    defaults = dict.fromkeys(found.with_defaults, " with the default parameters")
+    rows += [(name, None, f"rebuilt{defaults.get(name, '')}") for name in found.rebuilt]
     rows += [(name, count, f"kept under a legal obligation ({duty})") for name, (count, duty) in found.kept.items()]
     if rows:
         print_table(("table or file", "rows", ""), rows, right=("rows",))

@@ -1,13 +1,14 @@
 """Personal data is read only for a purpose, only for one, and only through the gate."""
 
 import re
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from pilake.pipeline.files import PipelineFile
 from pilake.pipeline.lineage import Relation
 from pilake.pipeline.names import plain_name
 from pilake.pipeline.ownership import Ownership, subject_not_kept
-from pilake.pipeline.purposes import datasets_of, personal_of, purpose_of, stated_purpose
+from pilake.pipeline.purposes import datasets_of, lineage, personal_of, purpose_of, stated_purpose
 from pilake.pipeline.reach import may_overlap, sql_paths
 from pilake.pipeline.references import BadSqlError
 from pilake.pipeline.steps import DerivedStep, SourceStep, Step, stored_name
@@ -63,15 +64,29 @@ def _check_purpose(plan: "Plan", step: Step) -> None:
 
 
 def _check_broken_inputs(plan: "Plan", step: Step) -> None:
-    """A block with a mistake is left out of the plan, and its declaration with it."""
+    """A mistake anywhere upstream may have taken a declaration, or the way to it, out of the plan."""
     for name in (*step.inputs, *step.lookups):
-        table = stored_name(name)
-        for file in plan.files.values() if table not in plan.owners else ():
-            broken = file.name != step.pipeline and file.may_declare(table)
-            if broken and (stated_purpose(step) or _may_be_personal(plan, file, table)):
+        for file, table in _hidden_by_mistakes(plan, name):
+            if file.name != step.pipeline and (stated_purpose(step) or _may_be_personal(plan, file, table)):
                 step.complain_of_input(
                     name, f"{name} may hold personal data, and {file.path} has a mistake. Correct it."
                 )
+                break
+
+
+def _hidden_by_mistakes(plan: "Plan", name: str) -> Iterator[tuple[PipelineFile, str]]:
+    """A table or those that it draws on, if the plan may not show what they hold, each with the file at fault."""
+    steps = lineage(plan, name)
+    read = [name, *(table for step in steps for table in (*step.inputs, *step.lookups))]
+    for table in dict.fromkeys(map(stored_name, read)):
+        owner = plan.owners.get(table)
+        for file in plan.files.values():
+            is_rival = owner and file is not owner.file and owner.name in getattr(file.pipeline, owner.layer)
+            if is_rival or (owner is None and file.may_declare(table)):
+                yield file, table
+    for step in steps:  # Code that cannot be read has no inputs.
+        if isinstance(step, DerivedStep) and not (step.inputs and _inputs_are_known(plan, step)):
+            yield from [(step.file, step.table)] if plan.errors(step.pipeline) else []
 
 
 def _may_be_personal(plan: "Plan", file: PipelineFile, table: str) -> bool:
