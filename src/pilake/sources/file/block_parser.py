@@ -11,7 +11,7 @@ from pyarrow import csv
 
 from pilake.sources.file import quoting
 from pilake.sources.file.arrays import content
-from pilake.sources.file.layout import Layout
+from pilake.sources.file.reading import Layout
 from pilake.sources.lines import Dialect, Line, count_lines
 
 

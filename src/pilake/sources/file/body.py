@@ -9,8 +9,7 @@ import pyarrow.compute as pc
 from pilake.sources.base import Reject
 from pilake.sources.cells import NOTE, TOTAL
 from pilake.sources.file.head import kind_of
-from pilake.sources.file.layout import Layout
-from pilake.sources.file.reading import Reading
+from pilake.sources.file.reading import Layout, Reading
 from pilake.sources.lines import Line
 
 NOTE_LINES = 150  # how far from the end the notes may start

@@ -17,9 +17,9 @@ from pilake.sources.base import Reject, Rows
 from pilake.sources.file.block_parser import BlockParser
 from pilake.sources.file.blocks import TAIL_BYTES, Blocks
 from pilake.sources.file.body import table_parts
-from pilake.sources.file.layout import HEAD_LINES, Layout, find_layout
+from pilake.sources.file.layout import HEAD_LINES, find_layout
 from pilake.sources.file.pieces import utf8_pieces
-from pilake.sources.file.reading import Reading
+from pilake.sources.file.reading import Layout, Reading
 from pilake.sources.file.typed import SAMPLE_BYTES, typed_rows
 from pilake.sources.lines import DELIMITERS, NO_DELIMITER, Dialect, Line, detect_dialect, usual_width
 from pilake.text import glimpse

@@ -2,36 +2,14 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass, field
 from itertools import pairwise
-
-import pyarrow as pa
 
 from pilake.pipeline.names import plain_name
 from pilake.sources.file.head import YEAR, Head, is_label, kind_of
-from pilake.sources.file.reading import NATIVE, Reading
+from pilake.sources.file.reading import NATIVE, Layout, Reading
 from pilake.sources.lines import Line
 
 HEAD_LINES = 200
-
-
-@dataclass
-class Layout:
-    names: list[str]  # distinct
-    start: int  # how many of the lines come before the first row
-    header: list[str] = field(default_factory=list)  # as written; empty if there is none
-    unnamed: set[str] = field(default_factory=set)
-    typed: set[int] = field(default_factory=set)  # positions that hold numbers or dates
-    needed: int = 0  # the fewest cells that a row may have
-
-    def fits(self, line: Line) -> bool:
-        """Whether a line can be a row of the table."""
-        return not line.broken and len(line.cells) >= self.needed and line.extent() <= len(self.names)
-
-    def table(self, rows: list[list[str]]) -> pa.Table:
-        """Text columns from rows that are as wide as the names."""
-        columns = zip(*rows, strict=True) if rows else [()] * len(self.names)
-        return pa.table([pa.array([cell or None for cell in cells], pa.string()) for cells in columns], self.names)
 
 
 def find_layout(lines: list[Line], reading: Reading) -> Layout | None:

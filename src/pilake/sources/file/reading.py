@@ -9,10 +9,9 @@ from pilake.errors import DataError
 from pilake.lake.report import Report
 from pilake.pipeline.sources.file import ReadSettings
 from pilake.sources.file import limits
+from pilake.sources.lines import Dialect, Line
 
 if TYPE_CHECKING:
-    from pilake.sources.file.layout import Layout
-    from pilake.sources.lines import Dialect
     from pilake.sources.records import Records
 
 # Starts a cell that a workbook or JSON holds as a fraction: its mark is a point, whatever the text around it uses.
@@ -31,6 +30,25 @@ class Lessons:
 
 
 @dataclass
+class Layout:
+    names: list[str]  # distinct
+    start: int  # how many of the lines come before the first row
+    header: list[str] = field(default_factory=list)  # as written; empty if there is none
+    unnamed: set[str] = field(default_factory=set)
+    typed: set[int] = field(default_factory=set)  # positions that hold numbers or dates
+    needed: int = 0  # the fewest cells that a row may have
+
+    def fits(self, line: Line) -> bool:
+        """Whether a line can be a row of the table."""
+        return not line.broken and len(line.cells) >= self.needed and line.extent() <= len(self.names)
+
+    def table(self, rows: list[list[str]]) -> pa.Table:
+        """Text columns from rows that are as wide as the names."""
+        columns = zip(*rows, strict=True) if rows else [()] * len(self.names)
+        return pa.table([pa.array([cell or None for cell in cells], pa.string()) for cells in columns], self.names)
+
+
+@dataclass
 class Reading:
     name: str
     settings: ReadSettings
@@ -42,7 +60,7 @@ class Reading:
     unsure: set[str] = field(default_factory=set)  # columns that are text for want of evidence
     assumed: set[tuple[str, str]] = field(default_factory=set)  # conventions that only custom supports
     probes: list[list[str]] = field(default_factory=list)  # rows from further into a large file, to choose types
-    delimited: "tuple[Dialect, Layout] | None" = None  # how a CSV file was split
+    delimited: tuple[Dialect, Layout] | None = None  # how a CSV file was split
 
     def warn(self, message: str) -> None:
         if not self.glance:

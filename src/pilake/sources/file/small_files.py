@@ -20,9 +20,8 @@ from pilake.lake.report import Report
 from pilake.sources.base import Rows
 from pilake.sources.cells import NOTE, TOTAL
 from pilake.sources.file.block_parser import BlockParser
-from pilake.sources.file.layout import Layout
 from pilake.sources.file.pieces import utf8_pieces
-from pilake.sources.file.reading import Reading
+from pilake.sources.file.reading import Layout, Reading
 from pilake.sources.file.typed import typed_rows
 from pilake.sources.lines import Dialect
 from pilake.sources.locate import Located

@@ -14,9 +14,8 @@ from pilake.sources.file.arrays import completed, holds
 from pilake.sources.file.choosing import TEXT, Column, choose_columns, declared_types, outgrown
 from pilake.sources.file.dates import to_moments
 from pilake.sources.file.evidence import BOOLEANS
-from pilake.sources.file.layout import Layout
 from pilake.sources.file.numbers import to_numbers
-from pilake.sources.file.reading import NATIVE, Reading
+from pilake.sources.file.reading import NATIVE, Layout, Reading
 
 SAMPLE_BYTES = 8 << 20
 _MOST_HELD = 20_000  # rejects that wait while the sample is taken
