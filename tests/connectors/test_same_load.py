@@ -15,7 +15,7 @@ def stored(project):
     return {entry.key for entry in project.lake.store.entries("01_bronze")}
 
 
-@on()
+@on("postgres", "mariadb", "sqlite", "http")  # MongoDB gives a document that is inserted again another _id.
 def test_the_same_rows_in_another_order_store_nothing(origin):
     origin.create()
     origin.insert(*[(key, f"note {key}", 0) for key in range(60)])

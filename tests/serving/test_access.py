@@ -112,7 +112,7 @@ def test_the_key_is_revoked_before_an_unserved_table_is_written_though_no_stack_
         return run_step(*arguments)
 
     monkeypatch.setattr("pilake.project.table_run.run_step", watched)
-    s3_shop.run("shop", only=["silver.orders"])
+    s3_shop.run("shop", only=["silver.orders"], force=True)
     assert readable_at_the_start == [set()]
     assert not readable(store, key) and not list(store.entries(RECORDS))
 
