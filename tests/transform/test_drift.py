@@ -50,6 +50,10 @@ def test_a_lost_column_stops_the_tables_that_would_lose_values_until_it_is_renam
     with pytest.raises(ConfigError, match="Did you mean `email`"):
         project.run("p")
 
+    declare(project, renamed={"Correio": "city"})
+    with pytest.raises(ConfigError, match="a different value in each"):
+        project.run("p")
+
     declare(project, renamed={"Correio": "email"})
     for last in ("c", "d"):
         project.write("data/c.csv", f"id,city,Correio\n1,Olinda,a@x.org\n2,Natal,{last}@x.org\n")

@@ -74,6 +74,12 @@ def _merge(writer: TableWriter, stored: Snapshot, source: pa.Field, target: pa.F
     with Session(writer.lake, writer.scratch) as session, session.explained(stored.name):
         rows = session.scan(stored, stored.files, stored.schema)
         (first,) = session.row(f"SELECT min(_load_id) FROM ({rows}) WHERE {new} NOTNULL")
+        if session.count(f"({rows}) WHERE {new}::VARCHAR <> {old}::VARCHAR"):
+            raise ConfigError(
+                f"`renamed` would merge {source.name} into {target.name}, and some rows of {stored.name} have a "
+                "different value in each.",
+                "They are two columns, so take them out of `renamed`.",
+            )
         kind = (wider(source.type, target.type) or pa.string()) if first else target.type
         schema = with_types(stored.schema.remove(stored.schema.get_field_index(source.name)), {target.name: kind})
         merged = f"coalesce({new}::{sql_type(kind)}, {old}::{sql_type(kind)})"
