@@ -11,9 +11,9 @@ import pytest
 from pilake.cli.template import write_workspace
 from tests.connectors.servers import Api, serving
 from tests.serving.helpers import chromium, new_page
-from tests.support.airflow import AirflowApi
+from tests.support.airflow import CeleryAirflow
 from tests.support.project import Project
-from tests.support.tools import free_port, running, wait_for
+from tests.support.tools import wait_for
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(1800)]
 
@@ -66,16 +66,15 @@ def rows_of(days, region="Sul", totals=(1, 2)):
 
 
 @pytest.fixture(scope="module")
-def rig(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("dates")
-    project, port, log = Project(folder / "workspace"), free_port(), folder / "ui.log"
-    with serving(Api()) as erp:
+def rig(tmp_path_factory, postgres, redis):
+    project = Project(tmp_path_factory.mktemp("workspace"))
+    home, queue = tmp_path_factory.mktemp("airflow"), redis.url.replace("/0", "/7")
+    with serving(Api()) as erp, CeleryAirflow(project.root, home, postgres, queue) as airflow:
         made = Rig(project, erp)
-        command = project.command("ui", "--port", port)
-        with running(command, log, lambda: "password" in log.read_text(), 600, cwd=project.root):
-            made.url, made.password = f"http://127.0.0.1:{port}", re.search(r"password (\S+)\)", log.read_text())[1]
-            made.api = AirflowApi(made.url, made.password)
-            yield made
+        airflow.start_worker("pc", "default", 2)
+        airflow.start_master(parse_once=True)
+        made.url, made.password, made.api = airflow.url, airflow.password, airflow.api
+        yield made
 
 
 def open_form(page, rig):

@@ -60,14 +60,14 @@ def test_a_key_shows_its_newest_row_and_hides_no_row_without_one(project):
     assert project.lake.require("bronze.t").schema.field("codigo").metadata[ORIGINAL].decode() == "Código"
 
 
-def test_new_columns_are_accepted_and_another_type_is_refused_by_name(any_lake):
+def test_new_columns_are_accepted_and_a_type_that_nothing_can_hold_is_refused_by_name(any_lake):
     declare(any_lake, mode="incremental")
     any_lake.write("in/1.parquet", parquet([{"id": 1}]))
     any_lake.run("p")
     any_lake.write("in/2.parquet", parquet([(2, "new")], [("id", pa.uint8()), ("note", pa.large_string())]))
     any_lake.run("p")
-    any_lake.write("in/3.parquet", parquet([{"id": "secret"}]))
-    with pytest.raises(DataError, match=r"bronze\.t\.id is stored as bigint.*\(text\)") as raised:
+    any_lake.write("in/3.parquet", parquet([{"id": b"secret"}]))
+    with pytest.raises(DataError, match=r"bronze\.t\.id is stored as bigint.*\(binary\)") as raised:
         any_lake.run("p")
     assert "secret" not in str(raised.value)
     assert any_lake.rows("SELECT id, note FROM bronze.t ORDER BY id") == [(1, None), (2, "new")]

@@ -56,11 +56,11 @@ class CeleryAirflow(ExitStack):
     def __init__(self, workspace, home, postgres, redis_url, **settings):
         super().__init__()
         self.workspace, self.home, self.redis_url = workspace, home, redis_url
-        name, port, self._password = f"airflow_{secrets.token_hex(4)}", free_port(), secrets.token_hex(8)
+        name, port, self.password = f"airflow_{secrets.token_hex(4)}", free_port(), secrets.token_hex(8)
         with psycopg.connect(postgres.url, autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
         self.database, self.url = f"{postgres.url.rpartition('/')[0]}/{name}", f"http://127.0.0.1:{port}"
-        (home / "passwords.json").write_text(json.dumps({"admin": self._password}))
+        (home / "passwords.json").write_text(json.dumps({"admin": self.password}))
         self.env = os.environ | _variables(
             CORE__EXECUTOR="CeleryExecutor",
             CORE__DAGS_FOLDER=workspace / "dags",
@@ -105,7 +105,7 @@ class CeleryAirflow(ExitStack):
         else:
             start("dag-processor")
         wait_for(lambda: answers(f"{self.url}/api/v2/version"), "Airflow's API", 300, every=1)
-        self.api = AirflowApi(self.url, self._password)
+        self.api = AirflowApi(self.url, self.password)
 
     def start_worker(self, name, queues, slots, **env):
         command = [*AIRFLOW, "celery", "worker", "--skip-serve-logs", "--without-mingle", "--without-gossip"]

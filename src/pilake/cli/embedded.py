@@ -21,6 +21,7 @@ from pilake.workspace import Workspace
 _MODULE = [sys.executable, "-m", "pilake.airflow.master.embedded"]
 _HOUSEKEEPING = [sys.executable, "-m", "pilake.airflow.master.housekeeping"]
 _PASSWORDS = "passwords.json"
+_SCHEDULER_STARTS = 10
 
 
 class EmbeddedAirflow:
@@ -74,10 +75,15 @@ class EmbeddedAirflow:
                 return process
 
             processes = [start("api-server"), start("dag-processor")]
+            scheduler, starts_left = None, _SCHEDULER_STARTS
             announced, clean_at = False, time.monotonic() + 600
             while all(process.poll() is None for process in processes):
-                if not announced and _listening(port):
-                    processes.append(start("scheduler", "--skip-serve-logs"))  # its tasks need the API
+                # The scheduler's tasks need the API. On SQLite a backfill that meets a lock can end the scheduler.
+                if _listening(port) if scheduler is None else scheduler.poll() is not None:
+                    if not starts_left:
+                        break
+                    scheduler, starts_left = start("scheduler", "--skip-serve-logs"), starts_left - 1
+                if scheduler and not announced:
                     address = f"http://127.0.0.1:{port}"
                     print(f"Airflow is at {address} (user admin, password {password}). Ctrl+C stops it.", flush=True)
                     announced = True
