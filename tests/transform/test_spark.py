@@ -102,14 +102,20 @@ def test_a_jar_for_another_spark_is_refused_with_both_versions(tmp_path):
 
 
 DYING = """
-import os, signal
+import os, signal, time
 import psutil
+
+def written():
+    return sum(name.endswith(".parquet") for _, _, names in os.walk(WORK) for name in names)
 
 def transform(spark):
     def rows(batches):
         for batch in batches:
-            if batch["id"][0].as_py() >= 150_000 and not os.path.exists(FLAG):
-                open(FLAG, "w").write(str(sum(len(names) for _, _, names in os.walk(WORK))))
+            if batch["id"][0].as_py() >= 180_000 and not os.path.exists(FLAG):
+                deadline = time.monotonic() + 60
+                while written() < 13 and time.monotonic() < deadline:  # Java writes what was yielded earlier.
+                    time.sleep(0.1)
+                open(FLAG, "w").write(str(written()))
                 executor = next(one for one in psutil.Process().parents() if one.name() == "java")
                 executor.send_signal(signal.SIGKILL)
             yield batch
@@ -130,6 +136,6 @@ def test_an_executor_that_dies_while_writing_doubles_and_loses_no_row(project, t
     table = {"spark_job": "job.py", "spark": {"master": "local-cluster[1,1,1024]"}}
     project.pipeline("p", {"silver": {"t": table}})
     project.run("p", spark=SparkRunner(conf={"spark.ui.enabled": "false"}))
-    assert int(flag.read_text()) > 20  # The first task had ended, and the second had written some of its files.
+    assert int(flag.read_text()) >= 13  # The first task had written its ten files, and the second some.
     assert project.rows("SELECT count(*), count(DISTINCT id) FROM silver.t") == [(200_000, 200_000)]
     assert len(project.lake.require("silver.t").files) == 20
