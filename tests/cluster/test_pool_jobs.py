@@ -181,6 +181,29 @@ def test_one_job_runs_tasks_on_both_workers_and_is_right_when_the_lender_loses_p
     assert_nothing_is_left(cluster)
 
 
+def test_a_pc_behind_a_firewall_does_not_hold_up_the_job_and_is_named(cluster):
+    host, rule = (
+        cluster.workers["pc2"],
+        ["DOCKER-USER", "-i", "eth0", "-p", "tcp", "--dport", "7170:7174", "-j", "DROP"],
+    )
+    with job(cluster, "walled", "retries: 0\nworker: pc1") as gates:
+        host.run("iptables", "-I", *rule)
+        try:
+            run = start(cluster, "walled")
+            wait_for(lambda: spark_containers(host), "pc2 to offer an executor", PATIENCE, 2)
+            gates.wait("collect", {"pc1"})
+            gates.open()
+            cluster.airflow.finish("walled", run, PATIENCE)
+        finally:
+            host.run("iptables", "-D", *rule)
+    assert set().union(*gates.seen.values()) == {"pc1"}
+    assert_right(cluster, "walled")
+    log = cluster.airflow.log("walled", run, "gold.walled")
+    assert re.search(r"The pool had pc1 \(\d+ cores\)\n", log)
+    assert re.search(r"pc2 lent nothing.* ports 7170 to 7174", log)
+    assert_nothing_is_left(cluster)
+
+
 def test_when_the_jobs_own_pc_loses_power_the_loan_ends_and_the_retry_is_right(cluster):
     with job(cluster, "borrower_dies", "retries: 1\nretry_delay: 1s") as gates:
         run = start(cluster, "borrower_dies")

@@ -22,20 +22,21 @@ from pilake.errors import PilakeError, TransientError
 from pilake.settings import Settings, environment
 from pilake.stacks.ledger import POOL, NoRoomError
 from pilake.stacks.manager import Stacks
-from pilake.stacks.pool import MASTER, PORTS, STATUS_PORT, WORKER, Pool, resolving
+from pilake.stacks.pool import BLOCKS, MASTER, STATUS_PORT, WORKER, Pool, resolving
 from pilake.stored import from_stored
 from pilake.units import format_size
 from pilake.workspace import Workspace
 
 log = logging.getLogger("pilake")
-ASK_EVERY = 2  # Seconds between a lender's tries to find room.
+ASK_EVERY = 2  # Seconds between a lender's tries to find room, and between a job's tries to reach lenders.
 
 
 @contextmanager
 def borrowed(stacks: Stacks, others: Sequence[str], run: str, table: str, *, memory: int, wait: bool) -> Iterator[Pool]:
     """A pool for one job, with the job's `others` stacks up too. `memory` is what each executor needs."""
     workspace = stacks.machine.workspace
-    workers = MasterClient({**workspace.dotenv, **os.environ}).workers()
+    master = MasterClient({**workspace.dotenv, **os.environ})
+    workers = master.workers()
     request = Request(
         id=secrets.token_hex(16),
         borrower=stacks.worker,
@@ -48,7 +49,7 @@ def borrowed(stacks: Stacks, others: Sequence[str], run: str, table: str, *, mem
     pool = _pool(stacks, request)
     stacks.machine.define(pool.stack(stacks.machine, driver=socket.gethostbyname(socket.gethostname())))
     with (
-        stacks.using([*others, POOL], run, table, wait=wait, meanwhile=asking(workspace.local_dir, request)),
+        stacks.using([*others, POOL], run, table, wait=wait, meanwhile=_inviting(workspace, request, pool, master)),
         resolving(pool.elsewhere()),
     ):
         try:
@@ -56,6 +57,27 @@ def borrowed(stacks: Stacks, others: Sequence[str], run: str, table: str, *, mem
         finally:
             with suppress(TransientError, ValueError):  # The job's own outcome matters more.
                 _log_members(pool, workers)
+
+
+@contextmanager
+def _inviting(workspace: Workspace, request: Request, pool: Pool, master: MasterClient) -> Iterator[None]:
+    """Ask for executors, and keep connecting to the workers that are up. A lender joins once it has been reached."""
+    ended = threading.Event()
+
+    def knock() -> None:
+        while not ended.wait(ASK_EVERY):
+            with suppress(PilakeError):
+                for worker in master.workers():
+                    if worker.state == "up" and worker.name != pool.own:
+                        with suppress(OSError):
+                            socket.create_connection((worker.address, pool.port(BLOCKS)), ASK_EVERY).close()
+
+    threading.Thread(target=knock, daemon=True).start()
+    try:
+        with asking(workspace.local_dir, request):
+            yield
+    finally:
+        ended.set()
 
 
 def _log_members(pool: Pool, workers: list[Worker]) -> None:
@@ -71,7 +93,7 @@ def _log_members(pool: Pool, workers: list[Worker]) -> None:
             log.warning(
                 "%s lent nothing. If it had room and time to start, see `docker logs pilake-worker` there, and check "
                 "that %s and %s reach each other's ports %d to %d.",
-                *(worker.name, worker.address, pool.addresses[pool.own], pool.first_port, pool.port(PORTS[-1])),
+                *(worker.name, worker.address, pool.addresses[pool.own], pool.first_port, pool.port(BLOCKS)),
             )
 
 

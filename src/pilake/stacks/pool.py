@@ -19,7 +19,8 @@ from pilake.stacks.ledger import POOL
 from pilake.stacks.machine import Machine
 
 MASTER, DRIVER, WORKER = "pilake-spark-master", "pilake-spark-driver", "pilake-spark-worker"
-PORTS = ("master", "driver", "driver's blocks", "worker", "executor's blocks")  # They are numbered in this order.
+BLOCKS = "executor's blocks"
+PORTS = ("master", "driver", "driver's blocks", "worker", BLOCKS)  # They are numbered in this order.
 STATUS_PORT = 8080  # Spark's own web pages, which are never published.
 _HOSTS = Path("/etc/hosts")
 _HOSTS_MARK = b"\n# Spark's pool\n"
@@ -59,7 +60,7 @@ class Pool:
             "spark.driver.bindAddress": "0.0.0.0",
             "spark.driver.port": str(self.port("driver")),
             "spark.driver.blockManager.port": str(self.port("driver's blocks")),
-            "spark.blockManager.port": str(self.port("executor's blocks")),
+            "spark.blockManager.port": str(self.port(BLOCKS)),
             "spark.ui.enabled": "false",
         }
 
@@ -111,15 +112,19 @@ class Pool:
 
     def _worker(self, machine: Machine) -> dict[str, Any]:
         settings, name = machine.workspace.settings, f"{WORKER}-{self.own}"
+        steps = ["set -e"]
+        if self.own != self.borrower:
+            # Behind a firewall, a worker could still join and run tasks, and the job would wait for data that nobody
+            # can fetch. So it joins only after the job's PC has reached the port that will serve its data.
+            listen = f"import socket; socket.create_server(('', {self.port(BLOCKS)})).accept()"
+            steps.append(f'python -c "{listen}"')
         # A worker that finds no master waits up to 15 s before it tries again.
-        wait = f"until (: </dev/tcp/{MASTER}/{self.port('master')}) 2>/dev/null; do sleep 0.2; done"
+        steps.append(f"until (: </dev/tcp/{MASTER}/{self.port('master')}) 2>/dev/null; do sleep 0.2; done")
         offer = f"--memory {settings.spark_worker_memory >> 20}m --cores {settings.spark_worker_cores or '$$(nproc)'}"
-        command = (
-            f"{wait}; {_daemon('worker.Worker', name, self.port('worker'))} {offer} --work-dir /tmp/work {self.url}"
-        )
+        steps.append(f"{_daemon('worker.Worker', name, self.port('worker'))} {offer} --work-dir /tmp/work {self.url}")
         service = {
-            **self._service(name, "worker", "executor's blocks"),
-            "command": ["bash", "-c", command],
+            **self._service(name, "worker", BLOCKS),
+            "command": ["bash", "-c", "; ".join(steps)],
             "environment": _daemon_environment(),
             "mem_limit": settings.spark_worker_limit,
         }
