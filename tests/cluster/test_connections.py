@@ -7,6 +7,7 @@ from pathlib import Path
 import pymysql
 import pytest
 
+from pilake.sources.http import oauth
 from tests.connectors.servers import mariadb_server
 from tests.serving.helpers import chromium, new_page
 from tests.support.cluster_usage import oom_kills
@@ -92,8 +93,11 @@ def test_every_other_documented_type_can_be_made_with_no_heavy_provider_on_the_m
         add_connection(page, f"made_{conn_type}", name, {label: "example.org"})
         stored = cluster.airflow.call("GET", f"/connections/made_{conn_type}")
         assert (stored["conn_type"], stored["host"]) == (conn_type, "example.org")
-        if conn_type in ("mssql", "oracle", "http"):  # Their extras go to the driver, or are sent as headers.
-            assert not json.loads(stored["extra"] or "{}")
+        extra = json.loads(stored["extra"] or "{}")
+        if conn_type in ("mssql", "oracle"):  # Their extras go to the driver.
+            assert not extra
+        if conn_type == "http":  # Any other extra would be sent as a header.
+            assert set(extra) <= set(oauth.EXTRAS) and not any(extra.values())
     providers = {found["package_name"] for found in cluster.airflow.call("GET", "/providers")["providers"]}
     light = {"celery", "common-compat", "common-io", "common-sql", "docker", "postgres", "smtp", "standard"}
     assert {name.removeprefix("apache-airflow-providers-") for name in providers} == {"pilake", *light}

@@ -5,6 +5,7 @@ Those that only save memory depend most on Airflow's internals, so they are made
 
 import importlib
 from functools import cached_property
+from typing import Any
 
 TESTED_VERSIONS = ("3.3",)
 SHARED_MODULES = (
@@ -41,6 +42,7 @@ def apply() -> None:
     _serve_one_api_version()
     _replace_dag_processor(save_memory=True)
     _load_shared_code()
+    _build_tasks_api_once()
 
 
 def _serve_one_api_version() -> None:
@@ -54,6 +56,25 @@ def _serve_one_api_version() -> None:
     router.routes[:] = [route for route in router.routes if _DELETED_ROUTE_TAG not in getattr(route, "tags", ())]
 
 
+def _build_tasks_api_once() -> None:
+    """The API server and the DAG processor each build the tasks' API, which takes 35 MiB. Here each gets a fork of one.
+
+    The processor turns off the checks of tokens in its own process, where nothing listens.
+    """
+    from airflow.api_fastapi import app as server
+    from airflow.api_fastapi.execution_api import app as tasks
+
+    api: Any = tasks.create_task_execution_api_app()
+    api._cadwyn_initialize()
+
+    def built(lifespan: Any = None) -> Any:
+        if lifespan:
+            api.router.lifespan_context = lifespan
+        return api
+
+    server.create_task_execution_api_app = tasks.create_task_execution_api_app = built
+
+
 def _replace_dag_processor(*, save_memory: bool) -> None:
     """Every version gets `DeploymentProcessor`, because `pilake master deploy` waits for its report."""
     import httpx
@@ -63,7 +84,7 @@ def _replace_dag_processor(*, save_memory: bool) -> None:
     from pilake.airflow.master.processor import DeploymentProcessor
 
     class LazyApiProcessor(DeploymentProcessor):
-        """Builds the processor's own copy of the tasks' API only when a DAG file asks it for something."""
+        """Starts the processor's own copy of the tasks' API only when a DAG file asks it for something."""
 
         @cached_property
         def client(self) -> Client:
