@@ -72,6 +72,7 @@ def start_run(things, server):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_real_faker_connector_syncs_through_minio_into_bronze(project, server):
     server.connectors["faker"], server.records_per_file = [faker_program()], 100
     config = {"count": 250, "seed": 1, "parallelism": 1}

@@ -8,7 +8,7 @@ from tests.airflow.test_parsing import in_airflow
 from tests.stacks.helpers import write_stack
 from tests.support.project import Project
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.long
 
 PIPELINE = """
 retry_delay: 0s

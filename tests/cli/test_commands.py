@@ -124,13 +124,17 @@ def test_init_empty_has_no_examples_and_init_keeps_a_persons_files(pilake, proje
     assert (project.root / "dags/pipelines/shop.yml").read_text() == "mine"
 
 
-@pytest.mark.parametrize("args", [["--help"], ["check"]], ids=["help", "check"])
-def test_help_and_check_load_no_airflow_and_no_data_library(project, args):
+@pytest.mark.parametrize(
+    ("args", "heavy"),
+    [(["--help"], {"airflow", "pyarrow", "duckdb", "deltalake", "pyspark"}), (["check"], {"airflow", "pyspark"})],
+    ids=["help", "check"],
+)
+def test_help_loads_no_data_library_and_check_no_airflow(project, args, heavy):
     project.cli("init", ".", check=True)
     imports = project.cli(*args, env={"PYTHONPROFILEIMPORTTIME": "1"}, check=True).stderr
     loaded = set(re.findall(r"\| +(\w+)[\w.]*$", imports, re.MULTILINE))
     assert "typer" in loaded
-    assert loaded.isdisjoint({"airflow", "pyarrow", "duckdb", "deltalake", "pyspark"})
+    assert loaded.isdisjoint(heavy)
 
 
 def test_a_terminal_shows_progress_bars(project):

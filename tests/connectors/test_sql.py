@@ -91,11 +91,11 @@ def test_postgresql_values_that_the_lake_has_no_type_for_are_rescued(origin):
     )
     origin.declare(mode="incremental", cursor="t")
     origin.load()
-    origin.execute("INSERT INTO orders VALUES (2, 'NaN', 1e-20, 'infinity', '0044-03-15 BC', '{{1,2},{3,4}}')")
+    origin.execute("INSERT INTO orders VALUES (2, 'NaN', 1e-40, 'infinity', '0044-03-15 BC', '{{1,2},{3,4}}')")
     assert origin.load().rescued == 1
     [(*values, rescued)] = origin.project.rows("SELECT n, free, t, d, grid, _rescued FROM bronze.orders WHERE id = 2")
     assert set(values) == {None}
-    expected = {"n": "NaN", "free": 1e-20, "t": "infinity", "d": "0044-03-15 BC", "grid": "[[1,2],[3,4]]"}
+    expected = {"n": "NaN", "free": 1e-40, "t": "infinity", "d": "0044-03-15 BC", "grid": "[[1,2],[3,4]]"}
     assert json.loads(rescued) == expected
     assert origin.load().written == 0
 
@@ -244,7 +244,7 @@ def test_a_column_whose_type_changes_loses_no_value(origin):
     origin.execute(f"ALTER TABLE orders {change}", "INSERT INTO orders VALUES (2, '6'), (3, '007')")
     origin.load()
     rows = origin.project.rows("SELECT code, _rescued FROM bronze.orders ORDER BY id")
-    assert rows == [(5, None), (6, None), (None, '{"code":"007"}')]
+    assert rows == [("5", None), ("6", None), ("007", None)]
 
 
 @on("postgres", "sqlite")

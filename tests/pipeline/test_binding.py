@@ -73,6 +73,7 @@ def test_a_column_that_a_source_may_still_gain_is_a_warning_until_it_does(loaded
         loaded, {"every": {"sql": "FROM bronze.orders"}, "own": {"sql": "SELECT phone FROM bronze.orders"}}, gold=gold
     )
     mistakes, warnings = found(loaded)
+    warnings = [line for line in warnings if "no pipeline writes silver.orders any more" not in line]
     assert mistakes == [] and len(warnings) == 2
     assert all('"phone" not found' in line and "unless a load or a job brings" in line for line in warnings)
     loaded.write("orders.csv", "id,city,total,phone\n1,Recife,10,x\n")

@@ -38,6 +38,7 @@ def test_pandas_and_polars_open_a_gold_table(shop, library):
     assert done.stdout == "59\n", done.stderr
 
 
+@pytest.mark.long
 def test_spark_opens_a_gold_table(spark_project, shop):
     shop.run("shop")
     code = next(block for block in blocks("python") if "spark" in block).replace('"lake/', f'"{shop.root}/lake/')

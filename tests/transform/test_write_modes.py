@@ -72,7 +72,7 @@ def test_a_new_column_is_accepted_and_another_type_is_refused_by_name(story, key
     story.load((1, "a"))
     story.declare(PAIR, "SELECT CAST(id AS INT) AS id, v, 7 AS extra FROM bronze.src", **keys)
     story.load((2, "b"))
-    for column, sql in (("v", "id, id AS v"), ("extra", "id, v, 7.5 AS extra")):
+    for column, sql in (("v", "id, id AS v"), ("extra", "id, v, 'seven' AS extra")):
         story.declare(PAIR, f"SELECT {sql} FROM bronze.src", **keys)
         with pytest.raises(DataError, match=rf"silver\.t\.{column} is stored as"):
             story.load((3, "c"))

@@ -16,14 +16,15 @@ from typing import Any
 import pyarrow as pa
 
 from pilake.errors import DataError
+from pilake.lake.types import TIMESTAMP, storable, wider
 from pilake.lake.types import fit as cast_exactly
-from pilake.lake.types import storable, wider
 from pilake.pipeline.names import plain_name
 from pilake.sources.base import Rows
-from pilake.sources.fitting import DEFAULT_SCALE, choose, fit, made_plain
+from pilake.sources.fitting import DEFAULT_SCALE, choose, fit, made_plain, scale_of
 from pilake.sources.jsontext import to_json
 
 MAX_FIELDS = 2000
+MAX_SCALE = 22  # It holds the digits of most doubles, and leaves 16 before the point.
 
 
 class Records:
@@ -133,12 +134,12 @@ class Records:
         """A type that also holds some of the values that did not fit. Text among numbers is no reason for one."""
         if self._declared and name in self._hints:
             return None
-        values = [value for value in misfits if type(value) in (int, float, Decimal, datetime)]
-        own = choose(values, set(map(type, values))) if values else kind
-        own = kind if own == pa.string() else own
-        if own == pa.float64() and not pa.types.is_floating(kind):  # Exact numbers stay exact where they can.
-            exact = pa.decimal128(38, max(DEFAULT_SCALE, getattr(kind, "scale", 0)))
-            own = own if fit(values, set(map(type, values)), exact)[1] else exact
+        numbers = [Decimal(str(value)) for value in misfits if type(value) in (int, float, Decimal)]
+        # Exact numbers stay exact, so NaN or a very long fraction never turns a column of money into doubles.
+        scales = [scale for number in numbers if number.is_finite() and (scale := scale_of(number)) <= MAX_SCALE]
+        own = TIMESTAMP if any(type(value) is datetime for value in misfits) else kind
+        if scales:
+            own = pa.decimal128(38, max(scales) and (DEFAULT_SCALE if max(scales) <= DEFAULT_SCALE else MAX_SCALE))
         return _wider_for(kind, self._hints.get(name, kind)) or _wider_for(kind, own)
 
     def _column(

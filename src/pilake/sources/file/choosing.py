@@ -86,7 +86,7 @@ def outgrown(column: Column, misfits: pa.Array, reading: Reading) -> Column | No
     proven = [mark for mark in _MARKS if evidence.votes()[mark]]
     mark = column.mark or reading.settings.decimal or (proven[0] if len(proven) == 1 else "")
     own = _number_type(evidence, mark, fractional=False)
-    kind = own and wider(column.type, own)
+    kind = wider(column.type, own) if own and own != pa.float64() else None  # Exact numbers stay exact.
     return replace(column, type=kind, mark=mark) if kind and kind != column.type else None
 
 
