@@ -1,12 +1,10 @@
 """Declarative connectors, run by Airbyte's real CDK against a server on this machine."""
 
 import json
-import os
 import tarfile
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from io import BytesIO
-from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
@@ -18,6 +16,7 @@ from pilake.errors import ConfigError
 from pilake.pipeline.loading import load_plan
 from pilake.upkeep.configuration import plain_files
 from tests.airbyte.faker import SHARED
+from tests.support.tools import sample
 from tests.test_docs import blocks
 
 COMPONENTS = """
@@ -115,9 +114,7 @@ def test_the_documented_manifest_fills_two_tables_and_goes_on_from_its_cursor(pr
 
 @pytest.mark.long
 def test_a_manifest_that_airbyte_publishes_needs_only_another_address(project, api):
-    published = Path(os.environ.get("TEST_SAMPLES", ""), "airbyte/xkcd-manifest.yaml")
-    if not published.is_file():
-        pytest.skip("TEST_SAMPLES/airbyte/xkcd-manifest.yaml is to be a copy of source-xkcd's manifest.yaml")
+    published = sample("airbyte", "xkcd-manifest.yaml")
     api.answer = {f"/{n}/info.0.json": {"num": n, "title": f"Comic {n}"} for n in range(1, 6)}.get
     api.answer = lambda path, *_, find=api.answer: find(path)
     project.write("connectors/crm.yaml", published.read_text().replace("https://xkcd.com", api.url))
