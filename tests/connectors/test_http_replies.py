@@ -29,6 +29,11 @@ def paged(reply):
     return lambda asked: reply(number := int(asked.query.get("page", 1)), page(number))
 
 
+def about_the_reply(report):
+    """The warnings, without those on columns that come and go as one table takes replies of several shapes."""
+    return [warning for warning in report.warnings if "column(s)" not in warning]
+
+
 def failing_on(number, failure):
     return paged(lambda n, rows: failure if n == number else {"success": True, "message": "ok", "data": rows})
 
@@ -120,13 +125,13 @@ def test_fields_that_only_look_like_a_failure_do_not_fail_a_load(project, load):
         ({"total": 50, "data": [row | {"price": 10} for row in FIVE]}, {}),
         ({"has_more": False, "next_cursor": "abc", "data": FIVE}, {}),
     ]:
-        assert not load(lambda asked, reply=reply: reply, **{"records": "data", **given_settings}).warnings
+        assert not about_the_reply(load(lambda asked, reply=reply: reply, **{"records": "data", **given_settings}))
         assert ids(project) == ALL
 
 
 def test_one_record_may_have_fields_called_error_and_success(project, load):
     for record in [{"id": 1, "job": "copy", "error": "disk full"}, {"job": "copy", "success": False, "id": 2}]:
-        assert not load(lambda asked, record=record: record).warnings
+        assert not about_the_reply(load(lambda asked, record=record: record))
         assert ids(project) == [record["id"]]
     with pytest.raises(DataError, match=r"set `records: \.`"):
         load(lambda asked: {"success": False, "wait": 5})
@@ -187,7 +192,7 @@ def test_headers_count_too(load):
     for name, value in [("X-Total-Count", 5), ("X-WP-TotalPages", 3), ("Content-Range", "0-1/5"), ("X-Next-Page", 2)]:
         (warning,) = load(lambda asked, headers={name: value}: Answer(page(1), headers=headers)).warnings
         assert f"the header {name}" in warning
-    assert not load(lambda asked: Answer(b"id\n1\n2\n", headers={"X-Total-Count": 2})).warnings
+    assert not about_the_reply(load(lambda asked: Answer(b"id\n1\n2\n", headers={"X-Total-Count": 2})))
     assert "2 were read" in load(lambda asked: Answer(b"id\n1\n2\n", headers={"X-Total-Count": 5})).warnings[0]
 
 
@@ -242,7 +247,7 @@ def test_an_object_that_may_be_keyed_is_a_warning(project, load):
     rates = {"data": {"BRL": {"rate": 5}, "EUR": {"rate": 1}}}
     assert "Set `keyed: true`" in load(lambda asked: rates, records="data").warnings[0]
     assert not load(records="data", keyed=False).warnings
-    assert not load(records="data", keyed=True).warnings
+    assert not about_the_reply(load(records="data", keyed=True))
     assert project.rows("SELECT id, rate FROM bronze.items ORDER BY 1") == [("BRL", 5), ("EUR", 1)]
 
 

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pilake.errors import DataError
+from pilake.lake.types import wider
 from pilake.sources.jsontext import MAX_NESTING, parse_json, to_json
 from pilake.sources.records import MAX_FIELDS, Records
 
@@ -53,7 +54,10 @@ def test_every_value_is_in_its_column_or_rescued(batches):
         rows = converter.rows(batch)
         rows.data.validate(full=True)
         assert rows.data.num_rows == len(batch)
-        assert all(types.setdefault(column.name, column.type) == column.type for column in rows.data.schema)
+        for column in rows.data.schema:
+            before = types.get(column.name, column.type)
+            assert column.type in (before, wider(before, column.type))
+            types[column.name] = column.type
         rescued = [None] * len(batch) if rows.rescued is None else rows.rescued.to_pylist()
         for position, record in enumerate(batch):
             aside = json.loads(rescued[position] or "{}", parse_float=Decimal)
@@ -84,7 +88,7 @@ def test_a_new_field_gets_a_type_that_holds_every_value(text, kind):
 
 
 def test_a_rescued_decimal_is_quoted_if_a_query_would_round_it():
-    rows = Records({"value": pa.int64()}).rows(parse_json("[1.5, 12345678901234567890.12]"))
+    rows = Records({}, {"value": pa.int64()}, declared=True).rows(parse_json("[1.5, 12345678901234567890.12]"))
     assert rows.rescued.to_pylist() == ['{"value":1.5}', '{"value":"12345678901234567890.12"}']
 
 

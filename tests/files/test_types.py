@@ -140,10 +140,9 @@ def test_declared_types_take_more_spellings():
 @pytest.mark.parametrize(
     ("kind", "misfits"),
     [
-        (pa.int64(), ["007", "-01", "0x1F", "1.5", "9223372036854775808", "1.000", "-"]),
-        (pa.decimal128(38, 4), ["0.00001", "1" * 35, "1" * 50, "1.0E+40", "1.2.3", "5-5"]),
-        (pa.decimal128(5, 2), ["1234.5", "1.2345"]),
-        (pa.date32(), ["2024-01-31 10:00", "0000-01-01", "01/02/2024"]),
+        (pa.int64(), ["007", "-01", "0x1F", "1.000", "-"]),
+        (pa.decimal128(38, 4), ["1" * 50, "1.0E+40", "1.2.3", "5-5"]),
+        (pa.date32(), ["0000-01-01", "01/02/2024"]),
         (pa.timestamp("us", "UTC"), ["0000-01-01 00:00:00", "2024-01-31 25:00:00"]),
         (pa.bool_(), ["2"]),
     ],
@@ -152,6 +151,23 @@ def test_a_value_that_a_stored_type_would_change_is_rescued(kind, misfits):
     for misfit in misfits:
         result = column([misfit], stored={"x": kind})
         assert (result["x"], result.rescued) == ([None], [{"x": misfit}])
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "value"),
+    [
+        (pa.int64(), "1.5", Decimal("1.5")),
+        (pa.int64(), "9223372036854775808", 2**63),
+        (pa.decimal128(38, 4), "0.00001", Decimal("0.00001")),
+        (pa.decimal128(38, 4), "1" * 35, None),
+        (pa.decimal128(5, 2), "1234.5", Decimal("1234.5")),
+        (pa.decimal128(5, 2), "1.2345", Decimal("1.2345")),
+        (pa.date32(), "2024-01-31 10:00", datetime(2024, 1, 31, 10, tzinfo=UTC)),
+    ],
+)
+def test_a_value_that_outgrows_a_stored_type_widens_it_if_a_type_holds_both(kind, text, value):
+    result = column([text], stored={"x": kind})
+    assert (result["x"], result.rescued) == ([value], [] if value else [{"x": text}])
 
 
 def test_conventions_hold_when_a_later_file_is_too_small_to_tell():

@@ -36,6 +36,8 @@ def test_its_pipelines_go_on_from_their_state_and_its_versions_come_back(stored)
     before = rows_as_text(stored, tables)
     for name in PIPELINES:
         stored.run(name)
+    # Invoices' events have one more field than they had then.
+    before["bronze.nfe_events"] = [row[:-1] + ", 'csitnfe': NULL}" for row in before["bronze.nfe_events"]]
     assert rows_as_text(stored, tables) == before
 
     header = "id,store_id,ordered_on,product,quantity,unit_price\n"

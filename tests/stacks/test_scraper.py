@@ -268,7 +268,7 @@ def test_staging_keeps_its_documents_across_a_stop_and_a_change_of_password(shop
         ({"image": "x", "env": {"MONGODB_HOST": "mine"}}, "Pilake sets MONGODB_HOST"),
         ({"image": "x", "env": {"A": "${password}"}}, "add `connection`"),
         ({"image": "x", "start_server": True}, "needs `server`"),
-        ({"image": "x", "mode": "incremental"}, "'append' or 'overwrite'"),
+        ({"image": "x", "mode": "incremental"}, "'append', 'overwrite' or 'replace'"),
     ],
 )
 def test_mistakes_in_a_scraper_are_named(keys, message):
