@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from pilake.errors import ConfigError
-from pilake.settings import FLAG, SECRET, TEXT, WORDS, Settings
+from pilake.settings import FLAG, PATHS, SECRET, TEXT, WORDS, Settings
 from pilake.workspace import Workspace
 
 ROOT = Path(__file__).parents[1]
@@ -79,7 +79,7 @@ def test_values_are_typed_and_the_environment_wins(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("value", ["hunter2", "-1", "nan", "1e999d"])
 def test_a_wrong_value_is_named_and_not_shown_and_stops_nothing_else(value):
-    checked = [field for field in FIELDS.values() if field.kind not in (TEXT, SECRET, FLAG, WORDS)]
+    checked = [field for field in FIELDS.values() if field.kind not in (TEXT, SECRET, FLAG, WORDS, PATHS)]
     settings = Settings({field.name: value for field in checked})
     for field in checked:
         with pytest.raises(ConfigError, match=f"^{field.name} must be") as raised:

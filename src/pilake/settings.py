@@ -36,6 +36,7 @@ TEXT = Kind(str, "text")
 SECRET = Kind(str, "a secret")
 FLAG = Kind(bool, "set or empty")
 WORDS: Kind[list[str]] = Kind(lambda text: text.replace(",", " ").split(), "a list with commas or spaces")
+PATHS: Kind[list[str]] = Kind(lambda text: [path for path in text.split(":") if path], "paths with colons between")
 COUNT: Kind[int] = Kind(lambda text: _within(0, int(text or 0)), "a whole number, 0 or more")
 NUMBER: Kind[float] = Kind(lambda text: _within(0, float(text)), "a number, 0 or more")
 PORT: Kind[int] = Kind(lambda text: _within(1, int(text), 65535), "a port number")
@@ -163,8 +164,12 @@ class Settings:
     master_minio_user = Setting(SECRET, "", "The name of MinIO's administrator.")
     master_minio_password = Setting(SECRET, "", "The password of MinIO's administrator.")
     master_redis_password = Setting(SECRET, "", "The password of the master's Redis.")
-    cluster_key = Setting(SECRET, "", "The key with which workers call the master's gateway.")
-    flower_password = Setting(SECRET, "", "The password of Flower's user `admin` on each worker.")
+    master_access_key = Setting(SECRET, "", "The key from which the keys of each worker and laptop are made.")
+    master_shared_key = Setting(SECRET, "", "The key that all workers shared before an upgrade, until it is ended.")
+    cluster_key = Setting(SECRET, "", "This machine's own key to the master's gateway.")
+
+    # What `pilake connect` writes, beside the gateway's address and the keys.
+    laptop = Setting(TEXT, "", "The name by which the master knows this workspace.")
 
     # What `pilake worker join` gives to a worker's container.
     worker = Setting(TEXT, "", "This worker's name, which is unset on any other machine.")
@@ -172,6 +177,10 @@ class Settings:
     worker_address = Setting(ADDRESS, "", "The address at which other PCs reach this one, if not what the master sees.")
     worker_mac = Setting(TEXT, "", "The MAC address at which the master wakes this PC.")
     worker_own = Setting(TEXT, "{}", "This PC's own settings as JSON, kept from one join to the next.")
+    worker_folders = Setting(PATHS, "", "The folders of this PC that its tasks can use, as they see them.")
+    flower_password = Setting(SECRET, "", "The password of Flower's user `admin` on this worker.")
+    pool_key = Setting(SECRET, "", "The key from which, with a job's random id, the secret of Spark's pool is made.")
+    tasks_url = Setting(SECRET, "", "This worker's own address for Airflow's API for tasks.")
     api_url = Setting(TEXT, "", "The address of Airflow's API on the master.")
     gateway_url = Setting(TEXT, "", "The address of the master's gateway.")
     redis_url = Setting(SECRET, "", "The address of the master's Redis, with its password.")

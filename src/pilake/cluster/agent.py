@@ -77,6 +77,8 @@ class Agent:
             "slots": int(os.environ["AIRFLOW__CELERY__WORKER_CONCURRENCY"]),
             "mac": environment.worker_mac,
             "address": environment.worker_address,
+            "bind": environment.worker_bind,
+            "flower_port": environment.flower_port,
             "taking": self.celery.alive or self.lender.alive,
             "request": own_request(self.local),
             "running": running,

@@ -1,6 +1,7 @@
 """Calls to the master's gateway."""
 
 import json
+import os
 from collections.abc import Mapping
 from contextlib import closing
 from typing import Any
@@ -8,7 +9,7 @@ from urllib.parse import quote
 
 from pilake.cluster.roster import Worker
 from pilake.errors import ConfigError, TransientError
-from pilake.settings import Settings
+from pilake.settings import Settings, environment
 from pilake.stored import from_stored
 
 
@@ -57,3 +58,10 @@ class MasterClient:
 
     def set_drained(self, name: str, drained: bool) -> None:
         self.tell(f"/workers/{name}/drained", drained)
+
+
+def local_workers() -> list[Worker] | None:
+    """The workers, for a process in the master's Airflow container. Anywhere else it gives None."""
+    if environment.worker or not environment.gateway_url:
+        return None
+    return MasterClient(os.environ, timeout=3).workers()

@@ -23,6 +23,7 @@ class Worker:
     slots: int = 0
     mac: str = ""
     address: str = ""
+    flower: str = ""  # its address, which is on localhost unless the PC has opened it to the network
     drained: bool = False
     outdated: bool = False  # its version is not the master's
     taking: bool = False  # Celery is running, or it lends executors
@@ -74,6 +75,7 @@ class Roster:
             self._heard[name] = time.monotonic() - (SILENCE if report.get("leaving") else 0)
             self._requests[name] = report.get("request")
             address = report.get("address") or address
+            fields["flower"] = _flower(report, address)
             self._workers[name] = Worker(
                 name=name, address=address, drained=drained, skew=report["time"] - time.time(), **fields
             )
@@ -107,8 +109,16 @@ class Roster:
         return replace(worker, silent=silent, outdated=worker.version != pilake.__version__)
 
     def _save(self) -> None:
-        lasting = ("name", "id", "version", "slots", "mac", "address", "drained")
+        lasting = ("name", "id", "version", "slots", "mac", "address", "flower", "drained")
         text = json.dumps([{key: asdict(worker)[key] for key in lasting} for worker in self._workers.values()])
         if text != self._saved:
             write_private(self._path, text)
             self._saved = text
+
+
+def _flower(report: dict[str, Any], address: str) -> str:
+    """A worker of an older release says nothing of its Flower."""
+    if "flower_port" not in report:
+        return ""
+    host = {"127.0.0.1": "localhost", "0.0.0.0": address}.get(report["bind"], report["bind"])
+    return f"http://{host}:{report['flower_port']}"
