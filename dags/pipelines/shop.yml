@@ -27,6 +27,10 @@ silver:
 
 gold:
   revenue:
+    description: What each region sold in each month
+    column_descriptions:
+      month: The first day of the month of the order
+      revenue: Quantity times unit price, without the rejected orders
     sql: |
       SELECT region, CAST(date_trunc('month', ordered_on) AS DATE) AS month, count(*) AS orders, sum(total) AS revenue
       FROM silver.orders
@@ -50,6 +54,6 @@ dashboards:
     charts:
       - {title: Revenue, type: number, view: business.sales, value: sum(revenue)}
       - {title: Orders, type: number, view: business.sales, value: sum(orders)}
-      - {title: Revenue by month, type: bar, view: business.sales, value: sum(revenue), by: [month, region]}
+      - {title: Revenue by month, type: bar, view: business.sales, value: sum(revenue), by: [month, region], grain: month}
       - {title: Share of each region, type: pie, view: business.sales, value: sum(revenue), by: region}
       - {title: Regions, type: table, view: application.region_ranking}

@@ -35,6 +35,7 @@ _DURATION = "a duration with its unit, such as 90s, 15m, 12h or 30d"
 TEXT = Kind(str, "text")
 SECRET = Kind(str, "a secret")
 FLAG = Kind(bool, "set or empty")
+SWITCH: Kind[bool] = Kind(lambda text: bool(("off", "on").index(text.lower())), "on or off")
 WORDS: Kind[list[str]] = Kind(lambda text: text.replace(",", " ").split(), "a list with commas or spaces")
 PATHS: Kind[list[str]] = Kind(lambda text: [path for path in text.split(":") if path], "paths with colons between")
 COUNT: Kind[int] = Kind(lambda text: _within(0, int(text or 0)), "a whole number, 0 or more")
@@ -132,6 +133,7 @@ class Settings:
     portainer_ca_file = Setting(TEXT, "", "A certificate to trust for Portainer.")
 
     # Serving.
+    previews = Setting(SWITCH, "on", "Whether tasks leave a few rows of each table for the Lake page.")
     reader_key_id = Setting(TEXT, "", "Your own read-only S3 key for Superset and Dremio.")
     reader_secret = Setting(SECRET, "", "The secret of that read-only key.")
     reader_endpoint = Setting(TEXT, "", "The S3 server's address for Superset and Dremio, if not Pilake's own.")

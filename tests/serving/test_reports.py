@@ -31,7 +31,7 @@ def test_a_dashboard_is_mailed_with_the_gold_tables_numbers_and_no_stack(shop, m
     assert f"Revenue: {revenue:,.2f}\n" in message.get_body("plain").get_content().replace("\r", "")
     assert f"Orders: {orders}" in message.get_body("plain").get_content()
     assert f">{revenue:,.2f}<" in message.get_body("html").get_content()
-    expected = shop.rows("SELECT month::TEXT, region, revenue::TEXT FROM gold.revenue ORDER BY ALL")
+    expected = shop.rows("SELECT left(month::TEXT, 7), region, revenue::TEXT FROM gold.revenue ORDER BY ALL")
     assert attachments(message)["revenue_by_month.csv"][1:] == list(map(list, expected))
 
 

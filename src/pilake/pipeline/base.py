@@ -72,6 +72,10 @@ class Spec(BaseModel):
 
 class TableSpec(Spec):
     description: str = ""
+    column_descriptions: dict[str, str] = Field(default={}, description="For the Lake page and the Delta metadata.")
+    preview: bool | None = Field(
+        default=None, description="Whether the Lake page shows a few rows. Left out: in silver and gold only."
+    )
     stacks: Names = Field(default=[], description="Stacks that must be up while this table is written.")
     timeout: Duration | None = Field(default=None, description="Replaces the pipeline's timeout for this table.")
 

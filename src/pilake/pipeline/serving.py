@@ -42,6 +42,9 @@ class Chart(Spec):
     view: str = Field(description="Such as business.sales or staging.gold_revenue.")
     value: str | None = Field(default=None, description="An aggregate, such as sum(revenue).")
     by: Names = Field(default=[], description="Columns to group by. In a bar or line chart, the second makes series.")
+    grain: Literal["day", "month", "year"] | None = Field(
+        default=None, description="In a bar or line chart over dates, the period of each step of the axis."
+    )
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -51,6 +54,8 @@ class Chart(Spec):
             raise ValueError("a number takes no `by`")
         if self.type in ("bar", "line", "pie") and not self.by:
             raise ValueError(f"a {self.type} chart needs `by`, a column to group by")
+        if self.grain and self.type not in ("bar", "line"):
+            raise ValueError("`grain` goes with a bar or line chart")
         return self
 
 

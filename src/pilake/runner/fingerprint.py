@@ -19,7 +19,7 @@ from pilake.runner.context import Run
 from pilake.runner.inputs import Inputs
 
 # Every other setting counts, so one that is added later cannot be overlooked.
-_NO_EFFECT_ON_ROWS = {"description", "timeout", "stacks", "when", "serve", "spark"}
+_NO_EFFECT_ON_ROWS = {"description", "column_descriptions", "preview", "timeout", "stacks", "when", "serve", "spark"}
 
 
 def has_fingerprint(run: Run, step: DerivedStep) -> bool:

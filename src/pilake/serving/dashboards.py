@@ -12,6 +12,8 @@ from pilake.serving.superset_api import Superset
 
 NUMBERS = ",.2~f"  # 1,234.5 and not Superset's 1.23k
 ROWS = 10_000
+# For each grain, Superset's own name of it, and how the axis and the tooltips show a date.
+GRAINS = {"day": ("P1D", "%Y-%m-%d"), "month": ("P1M", "%b %Y"), "year": ("P1Y", "%Y")}
 COLUMNS = 12  # of Superset's grid
 
 
@@ -34,7 +36,9 @@ def _identity(*parts: object) -> str:
 
 def _publish(superset: Superset, name: str, dashboard: Dashboard, datasets: dict[str, int]) -> None:
     forms = [_form(superset, chart, datasets[chart.view]) for chart in dashboard.charts]
-    digest = hashlib.sha256(json.dumps([dashboard.model_dump(), forms]).encode()).hexdigest()[:16]
+    # The forms hold the grain. Leaving it out here keeps the digest of a dashboard from before there was one.
+    declared = dashboard.model_dump(exclude={"charts": {"__all__": {"grain"}}})
+    digest = hashlib.sha256(json.dumps([declared, forms]).encode()).hexdigest()[:16]
     mark = f"From a Pilake pipeline file ({digest})"
     rows = superset.listed("dashboard", "uuid", "certification_details")
     found = next((row for row in rows if row["uuid"] == _identity(name)), None)
@@ -76,6 +80,9 @@ def _form(superset: Superset, chart: Chart, dataset: int) -> dict[str, Any]:
     if chart.type != "table":
         axes = {"x_axis": chart.by[0], "groupby": chart.by[1:], "y_axis_format": NUMBERS, "markerEnabled": True}
         look = {"show_legend": len(chart.by) > 1, "rich_tooltip": True, "truncate_metric": True}
+        if chart.grain:
+            period, shown = GRAINS[chart.grain]
+            axes |= {"time_grain_sqla": period, "x_axis_time_format": shown, "tooltipTimeFormat": shown}
         return {**form, "viz_type": f"echarts_timeseries_{chart.type}", "metrics": [metric], **axes, **look}
     form |= {"viz_type": "table", "allow_render_html": False, "show_cell_bars": False}
     if chart.value:

@@ -20,6 +20,7 @@ from pilake.serving.superset_api import Superset
 
 MAX_ROWS = 100_000
 MAX_BYTES = 15 << 20  # mail servers commonly stop at 25 MB, after encoding
+_PERIODS = {"day": "%Y-%m-%d", "month": "%Y-%m", "year": "%Y"}
 _TEMPORAL = 2  # in Superset's `coltypes`
 
 
@@ -67,6 +68,12 @@ def chart_sql(chart: Chart) -> str:
     value = f"{chart.value}\nAS {identifier(chart.value)} FROM {qualified(chart.view)}"
     if not chart.by:
         return f"SELECT {value}"
+    if chart.grain:
+        axis = identifier(chart.by[0])
+        period = f"strftime({axis}, '{_PERIODS[chart.grain]}') AS {axis}"
+        groups = ", ".join(str(number + 1) for number in range(len(chart.by)))
+        columns = ", ".join([period, *map(identifier, chart.by[1:])])
+        return f"SELECT {columns}, {value} GROUP BY {groups} ORDER BY {groups}"
     order = f"{len(chart.by) + 1} DESC" if chart.type in ("pie", "table") else listed(chart.by)
     return f"SELECT {listed(chart.by)}, {value} GROUP BY {listed(chart.by)} ORDER BY {order}"
 

@@ -42,6 +42,8 @@ class Stream(Spec):
     keep: Duration | None = None
     freshness: PositiveDuration | None = None
     description: str = ""
+    column_descriptions: dict[str, str] = {}
+    preview: bool | None = None
 
 
 def _as_map(value: Any) -> Any:
