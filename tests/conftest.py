@@ -5,10 +5,12 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from pilake.engines.spark.engine import SparkRunner
+from pilake.jobs import process
 from pilake.startup import start_lightly
 from tests.support import servers
 from tests.support.engines import Engine
 from tests.support.project import Project
+from tests.support.python_jobs import ON_PYTHON_IN_LONG, WarmPython
 from tests.support.spark import ON_SAIL, ON_SPARK_IN_LONG, WarmSail, WarmSpark, spark_settings
 
 start_lightly()
@@ -117,7 +119,21 @@ def job_project(request):
     return request.getfixturevalue(f"{request.param}_project")
 
 
-@pytest.fixture(params=["duckdb", ON_SAIL, ON_SPARK_IN_LONG])
+@pytest.fixture(scope="session")
+def warm_python():
+    python = WarmPython()
+    yield python
+    python.stop()
+
+
+@pytest.fixture
+def python_project(project, warm_python, monkeypatch):
+    """The project, with its Python jobs and sources forked from a process that has imported pandas."""
+    monkeypatch.setattr(process, "launch", warm_python.launch)
+    return project
+
+
+@pytest.fixture(params=["duckdb", ON_SAIL, ON_PYTHON_IN_LONG, ON_SPARK_IN_LONG])
 def engine(request, project):
     if request.param != "duckdb":
         request.getfixturevalue(f"{request.param}_project")

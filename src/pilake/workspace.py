@@ -33,6 +33,7 @@ class Workspace:
         self.root = Path(root).resolve()
         self.pipelines_dir = self.root / "dags" / "pipelines"
         self.spark_jobs_dir = self.root / "spark_jobs"
+        self.python_jobs_dir = self.root / "python_jobs"
         self.stacks_dir = self.root / "stacks"
         self.registry_login = registry_login
         self._connections = connections

@@ -28,6 +28,11 @@ from pyspark.sql import functions as F
 def transform(spark, users):
     return users.where(F.col("age") >= 30).select("id", F.upper("gender").alias("gender"), "age")
 """
+SOURCE = """
+def extract(run):
+    print("Logging in with", run.connection("down").password)
+    yield {"login": run.connection("down").login}
+"""
 
 
 class Inbox:
@@ -73,6 +78,12 @@ def write_pipelines(project):
             },
         },
     )
+    project.write("python_jobs/logins.py", SOURCE)
+    project.write("python_jobs/typo.py", "def transform(logins):\n    return logins[['logn']]\n")
+    logins = {"logins": {"source": "python", "job": "logins.py"}}
+    project.pipeline(
+        "plain", {"bronze": logins, "silver": {"typo": {"python_job": "typo.py", "inputs": "bronze.logins"}}}
+    )
     project.pipeline("timed", {"schedule": "@daily", "silver": {"tick": {"sql": "SELECT 1 AS n"}}})
     project.pipeline("follower", {"gold": {"everyone": {"sql": "SELECT sum(people) AS people FROM gold.ages"}}})
     project.pipeline("broken", "silver: {x: {sql: FROM bronze.nowhere}}")
@@ -109,6 +120,7 @@ def lakehouse(tmp_path_factory, postgres, redis, minio, inbox):
         api.unpause("timed")
         api.trigger("main")
         api.trigger("failing")
+        api.trigger("plain")
         yield SimpleNamespace(api=api, project=project, worker=airflow.env, logs=folder / "logs")
 
 
@@ -169,6 +181,30 @@ def test_only_a_transient_error_is_retried_and_each_failure_is_reported_once(lak
         f"Pilake: {name} of failing failed" for name in sorted(tries)
     ]
     assert "hunter2-secret" not in task_logs(lakehouse, "failing") + "".join(texts.values())
+
+
+def last_words(lakehouse, dag, task, attempt):
+    """The last line of a task's log that Airflow's page shows unfolded."""
+    (path,) = lakehouse.logs.glob(f"dag_id={dag}/*/task_id={task}/attempt={attempt}.log")
+    depth, last = 0, ""
+    for event in (str(json.loads(line)["event"]) for line in path.read_text().splitlines()):
+        if event.startswith("::"):
+            depth = max(0, depth + (1 if event.startswith("::group::") else -1))
+        elif not depth:
+            last = event
+    return last
+
+
+def test_python_gets_airflows_connections_and_a_failed_log_ends_with_the_cause_and_its_place(lakehouse):
+    assert lakehouse.api.first_run("plain")["tasks"]["silver.typo"]["state"] == "failed"
+    assert lakehouse.project.rows("SELECT login FROM bronze.logins") == [("u",)]
+    assert "Logging in with ***" in task_logs(lakehouse, "plain")
+    wait_for(lambda: "is declared at" in last_words(lakehouse, "plain", "silver.typo", 1), "the end of the log")
+    cause, place = last_words(lakehouse, "plain", "silver.typo", 1).splitlines()
+    assert cause.startswith("The job of silver.typo failed. python_jobs/typo.py:2: KeyError")
+    assert place == "silver.typo is declared at dags/pipelines/plain.yml:6."
+    lakehouse.api.first_run("failing")
+    assert "bronze.down is declared at" in last_words(lakehouse, "failing", "bronze.down", 1)  # This try was retried.
 
 
 def test_a_broken_file_shows_as_an_import_error(lakehouse):

@@ -130,7 +130,15 @@ def test_old_logs_are_removed_with_their_folders(tmp_path):
 
 
 def test_code_is_named_by_its_content_and_carries_no_secret_or_data(project, tmp_path):
-    for name in ("dags/a.py", "spark_jobs/j.py", "stacks/s/.env", ".env", "data/big.csv", "dags/__pycache__/a.pyc"):
+    for name in (
+        "dags/a.py",
+        "python_jobs/j.py",
+        "spark_jobs/j.py",
+        "stacks/s/.env",
+        ".env",
+        "data/big.csv",
+        "dags/__pycache__/a.pyc",
+    ):
         project.write(name, json.dumps(name))
     packed = code.pack(project.root)
     (project.root / "dags/a.py").touch()
@@ -140,7 +148,7 @@ def test_code_is_named_by_its_content_and_carries_no_secret_or_data(project, tmp
             pool.map(lambda _: code.unpack(code.version_of(packed), lambda _: packed, tmp_path / "v/1"), range(8))
         )
     found = {path.relative_to(target).as_posix() for path in target.rglob("*") if path.is_file()}
-    assert found == {"dags/a.py", "spark_jobs/j.py", "dags/pipelines/.keep"}
+    assert found == {"dags/a.py", "python_jobs/j.py", "spark_jobs/j.py", "dags/pipelines/.keep"}
     assert list(target.parent.iterdir()) == [target]
 
 

@@ -8,8 +8,8 @@ import pytest
 
 from pilake.cli.embedded import EmbeddedAirflow
 from pilake.cli.template import write_workspace
-from pilake.engines.job_run import JobRun, offered_run
 from pilake.errors import ConfigError, PilakeError
+from pilake.jobs.run import JobRun, offered_run
 from pilake.workspace import Workspace
 from tests.support.project import Project
 from tests.support.spark import always_on_both, declare

@@ -27,9 +27,27 @@ class _Stopped(BaseException):
 
 class StoppableOperator(BaseOperator):
     def execute(self, context: Context) -> Any:
-        with airflow_errors(getattr(self, "_workspace", None)):
-            start_lightly()
-            return self._work(context)
+        try:
+            with airflow_errors(getattr(self, "_workspace", None)):
+                start_lightly()
+                return self._work(context)
+        except AirflowException as error:
+            self._end_log_with("\n".join(filter(None, [str(error).strip(), self._declared_at()])))
+            raise
+
+    def _declared_at(self) -> str:
+        """A sentence that names the pipeline's file and line, if the task has one."""
+        return ""
+
+    def _end_log_with(self, message: str) -> None:
+        """Airflow logs a traceback after the task's code has ended. Only a callback gets a later word."""
+
+        def say(context: Context) -> None:
+            self.log.info("::endgroup::")  # Callbacks run within a group of lines that the log's page shows folded.
+            self.log.error("%s", message)
+
+        self.on_failure_callback = [*self.on_failure_callback, say]
+        self.on_retry_callback = [*self.on_retry_callback, say]
 
     def _work(self, context: Context) -> Any:
         """The task, with its heavy imports: a timeout or a stop can fall in those too."""

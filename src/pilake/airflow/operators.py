@@ -72,6 +72,10 @@ class TableOperator(StoppableOperator):
         self._announce(context)
         return {"read": report.read, "written": report.written, "rejected": report.rejected, "rescued": report.rescued}
 
+    def _declared_at(self) -> str:
+        file, task = self._step.file, self._step.task
+        return f"{task} is declared at {file.path}:{file.document.line(*task.split('.'))}."
+
     def has_work(self, context: Context) -> bool:
         """Whether the task would write its table if it ran now. Another task of the same run may ask."""
         from pilake.airflow.trigger import request_of

@@ -19,7 +19,7 @@ _ALWAYS = (
     "docker-compose.master.yml",
     "docker-compose.worker.yml",
 )
-_EXAMPLES = ("dags", "spark_jobs", "scrapers", "stacks", "examples")
+_EXAMPLES = ("dags", "python_jobs", "spark_jobs", "scrapers", "stacks", "examples")
 
 
 def template_root() -> Path:
@@ -44,7 +44,7 @@ def schema_text() -> str:
 
 def write_workspace(folder: Path, *, examples: bool) -> list[Path]:
     """Write what is missing. Gives the files that were there already, which are left as they are."""
-    for name in ("dags/pipelines", "spark_jobs"):
+    for name in ("dags/pipelines", "python_jobs", "spark_jobs"):
         (folder / name).mkdir(parents=True, exist_ok=True)
     kept = []
     for path in template_files(examples=examples):

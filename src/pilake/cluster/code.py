@@ -11,7 +11,7 @@ from pilake.cluster.files import archive, extract, files_below
 from pilake.errors import ConfigError, TransientError
 from pilake.private_files import write_private
 
-FOLDERS = ("dags", "spark_jobs", "stacks", "scrapers", "examples", "sql", "connectors")
+FOLDERS = ("dags", "python_jobs", "spark_jobs", "stacks", "scrapers", "examples", "sql", "connectors")
 MAX_BYTES = 32 << 20  # the master holds it in memory
 
 

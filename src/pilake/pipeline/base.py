@@ -49,6 +49,13 @@ def _positive(duration: timedelta) -> timedelta:
     return duration
 
 
+def _job_file(value: str) -> str:
+    value = value.replace("\\", "/")
+    if not value.endswith(".py") or re.search(r"^/|:|\0|(^|/)\.\./", value):
+        raise ValueError("name a .py file within python_jobs/, such as scores.py")
+    return value.removeprefix("python_jobs/")
+
+
 def as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
@@ -60,6 +67,8 @@ Duration = Annotated[
 Names = Annotated[list[str], BeforeValidator(as_list, json_schema_input_type=str | list[str])]
 PositiveDuration = Annotated[Duration, AfterValidator(_positive)]
 Share = Annotated[float, BeforeValidator(_share, json_schema_input_type=float | str)]
+JobFile = Annotated[str, AfterValidator(_job_file)]
+Memory = Annotated[str, Field(pattern=r"^[1-9]\d*[mMgG]$")]
 Mode = Literal["overwrite", "append", "incremental", "replace"]
 When = Literal["changed", "always"]
 

@@ -97,8 +97,9 @@ class Sql(Code):
 
 
 @dataclass(frozen=True)
-class SparkJob(Code):
-    engine: ClassVar[str] = "spark"
+class Job(Code):
+    """A Python file of the user's."""
+
     path: Path
 
     def text(self) -> str:
@@ -110,6 +111,11 @@ class SparkJob(Code):
     def constants(self) -> list[str]:
         return job_texts(self.path)
 
+
+@dataclass(frozen=True)
+class SparkJob(Job):
+    engine: ClassVar[str] = "spark"
+
     def run_attributes(self) -> set[str]:
         nodes = [node for module in job_modules(self.path) for node in ast.walk(module)]
         transforms = [node for node in nodes if isinstance(node, ast.FunctionDef) and node.name == "transform"]
@@ -118,3 +124,31 @@ class SparkJob(Code):
         ):
             return set()
         return {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+
+
+@dataclass(frozen=True)
+class PythonJob(Job):
+    engine: ClassVar[str] = "python"
+    function: str = "transform"  # A source's is `extract`.
+
+    def digest(self) -> str:
+        """A change to a module that it imports counts, and so does one of indentation. A comment does not."""
+        return hashlib.sha256(self.whole_text().encode()).hexdigest()[:16]
+
+    def run_uses(self) -> set[str]:
+        """What the code plainly takes from `run`. It has `*` too if `run` is handed on, under whatever name."""
+        nodes = self._nodes()
+        if not any(isinstance(node, ast.arg) and node.arg == "run" for node in nodes):
+            return set()
+        uses = {node for node in nodes if isinstance(node, ast.Name) and node.id == "run"}
+        read = [node.attr for node in nodes if isinstance(node, ast.Attribute) and node.value in uses]
+        return {*read} if len(read) == len(uses) else {*read, "*"}
+
+    def run_attributes(self) -> set[str]:
+        """A frame's column `ts` is not taken for the run's, unless the code leaves that in doubt."""
+        if "*" not in (uses := self.run_uses()):
+            return uses
+        return {node.attr for node in self._nodes() if isinstance(node, ast.Attribute)}
+
+    def _nodes(self) -> list[ast.AST]:
+        return [node for module in job_modules(self.path) for node in ast.walk(module)]

@@ -4,11 +4,11 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from pilake.pipeline.base import Names, Share, Spec, TableSpec, When
+from pilake.pipeline.base import JobFile, Memory, Names, Share, Spec, TableSpec, When
 from pilake.pipeline.checks import Check
 from pilake.pipeline.write_modes import WRITE_MODES, WriteMode, WriteName
 
-_CODE_KEYS = ("sql", "sql_file", "spark_job")
+_CODE_KEYS = ("sql", "sql_file", "spark_job", "python_job")
 _HISTORY_KEYS = ("track", "ignore", "deletes", "as_of", "deleted_when", "max_deletes", "restate")
 
 
@@ -24,7 +24,9 @@ class DerivedSpec(TableSpec):
     sql: str | None = Field(default=None, description="One DuckDB query.")
     sql_file: str | None = None
     spark_job: str | None = Field(default=None, description="A file in spark_jobs/.")
-    inputs: Names = Field(default=[], description="The tables that a Spark job reads.")
+    python_job: JobFile | None = Field(default=None, description="A file in python_jobs/.")
+    inputs: Names = Field(default=[], description="The tables that a job reads.")
+    memory: Memory | None = Field(default=None, description="A Python job is stopped if it takes more, such as 2g.")
     spark: SparkSettings = SparkSettings()
     incremental: bool | Names = Field(
         default=False, description="Read only the bronze loads not yet seen: of every bronze input, or of those named."
@@ -72,9 +74,11 @@ class DerivedSpec(TableSpec):
     def _engine_mistakes(self) -> list[str]:
         mistakes = []
         if sum(getattr(self, key) is not None for key in _CODE_KEYS) != 1:
-            mistakes.append("give exactly one of sql, sql_file and spark_job")
+            mistakes.append("give exactly one of sql, sql_file, spark_job and python_job")
         if "spark" in self.model_fields_set and not self.spark_job:
             mistakes.append("`spark` applies only to a spark_job")
+        if self.memory and not self.python_job:
+            mistakes.append("`memory` applies only to a python_job")
         return mistakes
 
     def _write_mistakes(self) -> list[str]:

@@ -1,7 +1,8 @@
-"""Column names as they are stored: lower-case ASCII with underscores."""
+"""Column names as they are stored, in lower-case ASCII with underscores, and the names of a job's arguments."""
 
 import re
 import unicodedata
+from collections.abc import Sequence
 
 _LETTERS = str.maketrans({"ß": "ss", "æ": "ae", "ø": "o", "œ": "oe", "đ": "d", "ł": "l"})
 
@@ -25,3 +26,11 @@ def stored_columns(names: list[str]) -> list[str]:
         stored = stored_column(name) if stored_column(name).strip("_") else f"column_{position}"
         found.append(f"{stored}_{position}" if stored in found else stored)
     return found
+
+
+def argument_names(inputs: Sequence[str]) -> dict[str, str]:
+    """`silver.orders` is the argument `orders`, or `silver_orders` if another input has the same name."""
+    short = [name.partition(".")[2] for name in inputs]
+    return {
+        name: own if short.count(own) == 1 else name.replace(".", "_") for name, own in zip(inputs, short, strict=True)
+    }

@@ -1,4 +1,4 @@
-"""The files that a query or a Spark job opens by itself, and so reads behind the back of the privacy gate."""
+"""The files that a query or a job opens by itself, and so reads behind the back of the privacy gate."""
 
 import ast
 import fnmatch
@@ -43,7 +43,7 @@ def _first_argument(tokens: list[Token]) -> list[str | None]:
 
 
 def job_modules(job: Path) -> list[ast.Module]:
-    """A Spark job, and the files beside it that it imports."""
+    """A job, and the files beside it that it imports."""
     paths, modules = [job], []
     for path in paths:
         with suppress(OSError, SyntaxError, ValueError):

@@ -1,19 +1,21 @@
 """Makes the steps of a pipeline file, and finds what each of them reads."""
 
 from pilake.pipeline.base import BronzeSpec
-from pilake.pipeline.code import Code, SparkJob, Sql
+from pilake.pipeline.code import Code, PythonJob, SparkJob, Sql
 from pilake.pipeline.derived import DerivedSpec
 from pilake.pipeline.document import Location, UnreadableError, read_text
 from pilake.pipeline.files import PipelineFile
 from pilake.pipeline.problems import Problem
+from pilake.pipeline.python_jobs import PythonSourceStep, check_job
 from pilake.pipeline.references import BadSqlError, Reference, condition_references
+from pilake.pipeline.sources.python import PythonSource
 from pilake.pipeline.steps import DerivedStep, SourceStep, Step, source_outputs, stored_name
 from pilake.pipeline.templates.steps import read_templates
 from pilake.workspace import Workspace
 
 
 def make_steps(file: PipelineFile, workspace: Workspace) -> list[Step]:
-    steps: list[Step] = [_source_step(file, name, spec) for name, spec in file.pipeline.bronze.items()]
+    steps: list[Step] = [_source_step(file, name, spec, workspace) for name, spec in file.pipeline.bronze.items()]
     for layer in ("silver", "gold"):
         for name, spec in getattr(file.pipeline, layer).items():
             code = _code(file, (layer, name, spec.code_key), spec, workspace)
@@ -24,12 +26,17 @@ def make_steps(file: PipelineFile, workspace: Workspace) -> list[Step]:
             step.inputs = tuple(dict.fromkeys(reference.name for reference in found))
             step.lookups = _lookups(step)
             step.incremental = _incremental(step, found)
+            if isinstance(code, PythonJob):
+                check_job(step, code, str(spec.python_job), "python_job")
             steps.append(step)
     return steps
 
 
-def _source_step(file: PipelineFile, name: str, spec: BronzeSpec) -> SourceStep:
+def _source_step(file: PipelineFile, name: str, spec: BronzeSpec, workspace: Workspace) -> SourceStep:
     step = SourceStep(table=f"bronze.{name}", spec=spec, file=file, outputs=source_outputs(f"bronze.{name}", spec))
+    if isinstance(spec, PythonSource):
+        step = PythonSourceStep(**vars(step), code=PythonJob(workspace.python_jobs_dir / spec.job, "extract"))
+        check_job(step, step.code, spec.job, "job")
     read_templates(step)
     step.parts = step.as_parts()
     step.outputs = tuple(output for part in step.parts for output in part.outputs) or step.outputs
@@ -42,6 +49,8 @@ def _code(file: PipelineFile, at: Location, spec: DerivedSpec, workspace: Worksp
         if not (job := workspace.spark_jobs_dir / spec.spark_job).is_file():
             file.complain(at, f"There is no file spark_jobs/{spec.spark_job}. Create it, or correct the name.")
         return SparkJob(job)
+    if spec.python_job is not None:
+        return PythonJob(workspace.python_jobs_dir / spec.python_job)
     if spec.sql_file is None:
         return Sql(spec.sql or "")
     path = workspace.root / spec.sql_file.replace("\\", "/")

@@ -18,12 +18,12 @@ def add_functions(session: "Session", sql: str) -> None:
         register_in_duckdb(session.connection, _key(session.lake, sql))
 
 
-def job_setup(lake: Lake, code: str) -> dict[str, Any] | None:
+def job_setup(lake: Lake, code: str, engine: str) -> dict[str, Any] | None:
     """The call that a job's driver makes before the job."""
     if not _CALL.search(code):
         return None
     key = _key(lake, code)
-    return {"module": "pilake.privacy.functions", "function": "register_in_spark", "argument": key and key.hex()}
+    return {"module": "pilake.privacy.functions", "function": f"register_in_{engine}", "argument": key and key.hex()}
 
 
 def key_fingerprint(lake: Lake, code: str) -> str | None:

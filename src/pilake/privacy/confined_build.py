@@ -50,7 +50,7 @@ class ConfinedBuild(Build):
     def confine(self, target: Target, inputs: Inputs) -> None:
         step, plan, session = self.step, self.run.plan, target.session
         add_functions(session, "\n".join(step.queries()))
-        self.setup = job_setup(session.lake, step.code.whole_text())
+        self.setup = job_setup(session.lake, step.code.whole_text(), step.code.engine)
         # `pilake check` sees only literal paths, so file access is limited at run time too.
         has_personal_files = any(source.spec.personal for source in plan.sources)
         if datasets_of(plan, step.table) or (has_personal_files and not sql_paths(step.queries())):

@@ -1,4 +1,4 @@
-"""SQL functions for identifiers. Both engines run this same code, so their results can be joined."""
+"""SQL functions for identifiers. All engines run this same code, so their results can be joined."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pilake.jobs.frames import on_column
 from pilake.privacy.identifiers import identify
 from pilake.privacy.keys import pseudonyms
 
@@ -46,6 +47,12 @@ def register_in_spark(spark: Any, pseudonym_key: str | None) -> None:
 
     for name, (function, kind) in _functions(bytes.fromhex(pseudonym_key or "")).items():
         spark.udf.register(name, arrow_udf(_of_one_argument(function), kind))  # type: ignore[call-overload]
+
+
+def register_in_python(run: Any, pseudonym_key: str | None) -> None:
+    """Called in a Python job's process. Each takes a column of any library, or one value, and gives back its like."""
+    for name, (function, _) in _functions(bytes.fromhex(pseudonym_key or "")).items():
+        setattr(run, name, partial(on_column, function))
 
 
 def _of_one_argument(function: Callable[[Any], pa.Array]) -> Callable[[pa.Array], pa.Array]:

@@ -131,7 +131,19 @@ class GatedBuild(ConfinedBuild):
                 f"It cannot be proved whose its rows are, and a rebuild would lose {loss}, so a revocation or an "
                 "erasure will stop this table. If each row is about one person, name the column with `subject`."
             )
+        self._warn_if_nobody_consents()
         super().commit(outcome, self._with_privacy(state))
+
+    def _warn_if_nobody_consents(self) -> None:
+        """One load of people who have not consented is no news for an incremental table that holds others' rows."""
+        if self.step.incremental and self.writer.base and self.writer.base.rows and not self.rebuild:
+            return
+        for name, tally in self._record.tallies.items():
+            if tally.no_consent and tally.withheld == tally.rows:
+                self.report.warn(
+                    f"All {tally.rows:,} row(s) of {name} were withheld, because nobody in it has a consent in force "
+                    f"for the purpose '{self._terms.purpose}'. Add consents with `pilake privacy import consents FILE`."
+                )
 
     def _require_not_left_behind(self) -> None:
         """A table is not built while one of its inputs has never had data, and that must not pass for a withdrawal."""

@@ -1,6 +1,7 @@
 """Changes to the registry: the import of a file, all of it or none, and a revocation."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import numpy as np
@@ -148,7 +149,8 @@ def _merge(registry: Revision, rows: pa.Table, operation: str, *, corrects: bool
         AND EXISTS (FROM given g WHERE {grant} AND g.revoked_at IS NULL)
         AND NOT EXISTS (FROM given g WHERE {whole_row})"""
     with duckdb.connect(config={"temp_directory": ""}) as database:
-        database.execute("SET enable_progress_bar = false")
+        with suppress(duckdb.InvalidInputException):  # In a notebook that cannot draw the bar, it is off already.
+            database.execute("SET enable_progress_bar = false")
         database.register("given", rows)
         database.register("stored", registry.rows.cast(SCHEMA))
         merged = database.sql(

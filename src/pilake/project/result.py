@@ -26,14 +26,10 @@ class Result:
 
     def to_pandas(self) -> Any:
         """The rows as a pandas frame. Integers and booleans get nullable types, so a null turns no id into a float."""
-        import pyarrow as pa
+        from pilake.jobs.frames import to_pandas
 
-        pandas = _library("pandas")
-        nullable = {pa.bool_(): pandas.BooleanDtype()}
-        for bits in (8, 16, 32, 64):
-            for name in (f"Int{bits}", f"UInt{bits}"):
-                nullable[pa.type_for_alias(name.lower())] = pandas.api.types.pandas_dtype(name)
-        return self._rows.to_pandas(types_mapper=nullable.get)
+        _library("pandas")
+        return to_pandas(self._rows)
 
     def to_polars(self) -> Any:
         """The rows as a Polars frame."""

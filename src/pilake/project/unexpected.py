@@ -1,12 +1,12 @@
 """Turns an exception that no part of Pilake foresaw into an error that is safe to log and says whether to retry."""
 
-import errno
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from pilake.errors import PilakeError, TransientError
+from pilake.network_errors import is_network_error
 from pilake.pipeline.purposes import personal_of
 from pilake.redaction import secrets_of, without_secrets
 from pilake.tax_ids import with_cpfs_masked
@@ -14,20 +14,6 @@ from pilake.workspace import Workspace
 
 if TYPE_CHECKING:
     from pilake.pipeline.plan import Plan
-
-# The classes are named, so that no library is imported only to ask about its errors.
-_NETWORK_ERRORS = {
-    "builtins": ("ConnectionError", "TimeoutError"),
-    "socket": ("gaierror",),
-    "ssl": ("SSLEOFError",),
-    "http": ("IncompleteRead",),
-    "httpx": ("NetworkError", "TimeoutException", "RemoteProtocolError"),
-    "obstore": ("GenericError",),
-    "redis": ("ConnectionError", "TimeoutError"),
-    "requests": ("ConnectionError", "Timeout", "ChunkedEncodingError"),
-    "urllib3": ("MaxRetryError", "ProtocolError", "TimeoutError"),
-}
-_NETWORK_ERRNOS = (errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTUNREACH)
 
 
 @contextmanager
@@ -47,7 +33,7 @@ def explained(workspace: Workspace | None, what: str, *, personal: bool = False)
             said = without_secrets(str(error), secrets_of(workspace)) or "It gave no message."
         place = "".join(traceback.format_tb(error.__traceback__))
         # The original is left out of the chain, since a traceback would print its message in full.
-        if _is_network_error(error):
+        if is_network_error(error):
             raise TransientError(f"{what} met a network error, {kind}: {said}", f"\nTry again. At:\n{place}") from None
         raise PilakeError(f"{what} failed. Unexpected {kind}: {said}", f"\nAt:\n{place}") from None
 
@@ -55,16 +41,3 @@ def explained(workspace: Workspace | None, what: str, *, personal: bool = False)
 def has_personal_data(plan: "Plan") -> bool:
     """For work that may touch any table. A file with mistakes may hide a declaration, so it counts as one."""
     return any(map(personal_of, plan.sources)) or any(map(plan.errors, plan.files))
-
-
-def _is_network_error(error: BaseException) -> bool:
-    """A library may wrap the error in its own, so its declared cause counts too."""
-    seen: list[BaseException] = []
-    cause: object = error
-    while isinstance(cause, BaseException) and cause not in seen:
-        seen.append(cause)
-        cause = cause.__cause__ or getattr(cause, "reason", None)  # urllib keeps it in `reason`.
-    classes = [kind for one in seen for kind in type(one).__mro__]
-    return any(kind.__name__ in _NETWORK_ERRORS.get(kind.__module__.partition(".")[0], ()) for kind in classes) or any(
-        isinstance(one, OSError) and one.errno in _NETWORK_ERRNOS for one in seen
-    )

@@ -58,5 +58,9 @@ class Run:
         return filled(step, self.context_of(step), self.workspace)
 
     def engine(self, name: str) -> Engine:
+        if name == "python":  # It imports Arrow, which a run that only looks at its plan does without.
+            from pilake.engines.python.engine import PythonEngine
+
+            return PythonEngine()
         engines: dict[str, Engine] = {"sql": SqlEngine(), "spark": self.spark}
         return engines[name]

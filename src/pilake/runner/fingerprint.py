@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from pilake import __version__
+from pilake.jobs.run import IDENTIFIER_FUNCTIONS
 from pilake.lake.contents import contents, digest, files_sum
 from pilake.lake.snapshot import DataFile, Snapshot
 from pilake.lake.state import State
@@ -19,7 +20,8 @@ from pilake.runner.context import Run
 from pilake.runner.inputs import Inputs
 
 # Every other setting counts, so one that is added later cannot be overlooked.
-_NO_EFFECT_ON_ROWS = {"description", "column_descriptions", "preview", "timeout", "stacks", "when", "serve", "spark"}
+_NO_EFFECT_ON_ROWS = {"description", "column_descriptions", "preview", "serve", "when"}
+_NO_EFFECT_ON_ROWS |= {"timeout", "stacks", "spark", "memory"}
 
 
 def has_fingerprint(run: Run, step: DerivedStep) -> bool:
@@ -66,5 +68,5 @@ def _used_of_run(code: Code, facts: dict[str, Any]) -> dict[str, Any]:
         return {}
     uses = {node for node in nodes if isinstance(node, ast.Name) and node.id == "run"}
     read = [node.attr for node in nodes if isinstance(node, ast.Attribute) and node.value in uses]
-    is_plain = len(read) == len(uses) and set(read) <= {*facts, "connection"}
+    is_plain = len(read) == len(uses) and set(read) <= {*facts, "connection", *IDENTIFIER_FUNCTIONS}
     return {name: value for name, value in facts.items() if name in read or not is_plain}

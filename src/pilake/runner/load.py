@@ -82,6 +82,9 @@ def start_load(
         state=json.loads(json.dumps(load.cursor)),
         schema=load.renaming.schema(writer.base.schema) if writer.base and not run.rebuild else None,
         repeated=repeated,
+        restarting=run.rebuild or writer.state.reset,
+        facts=run.context_of(step).as_json(),
+        timeout=spec.timeout or step.file.pipeline.timeout,
     )
     context.scratch.mkdir()
     return load, spec, context

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from datetime import timedelta
 from pathlib import Path
 from typing import IO, Any
 
@@ -133,6 +134,9 @@ class SourceContext:
     state: dict[str, Any] = field(default_factory=dict)  # from the last committed checkpoint
     schema: pa.Schema | None = None  # the main table as stored, if it exists
     repeated: bool = False  # this run has already committed a whole load, and is being tried again
+    restarting: bool = False  # This is a rebuild, or follows a reset, so its first commit replaces the table's rows.
+    facts: dict[str, Any] = field(default_factory=dict)  # The run's dates and parameters, as JSON.
+    timeout: timedelta | None = None
 
     def stored_types(self) -> dict[str, pa.DataType]:
         """The type that each column has in the lake, by its name in the source."""

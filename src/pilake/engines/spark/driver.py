@@ -15,10 +15,10 @@ import psutil
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import NullType, StructType, TimestampNTZType
 
-from pilake.engines.job_output import marked_prints
-from pilake.engines.job_run import PARAMETER, JobRun
 from pilake.engines.spark.failures import verdict_on
 from pilake.errors import PilakeError
+from pilake.jobs.output import marked_prints
+from pilake.jobs.run import PARAMETER, JobRun
 from pilake.pipeline.names import stored_columns
 
 

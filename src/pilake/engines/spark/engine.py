@@ -11,10 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from pilake.engines.base import Computation
-from pilake.engines.job_output import JobOutput
-from pilake.engines.job_run import PARAMETER, offered_run
 from pilake.engines.spark import jars, sail
-from pilake.engines.spark.inputs import JobInputs, argument_names
+from pilake.engines.spark.inputs import JobInputs
 from pilake.engines.spark.results import result_sql
 from pilake.engines.spark.submit import (
     Submission,
@@ -26,7 +24,10 @@ from pilake.engines.spark.submit import (
     write_properties,
 )
 from pilake.errors import ConfigError, PilakeError, TransientError
+from pilake.jobs.output import JobOutput
+from pilake.jobs.run import PARAMETER, offered_run
 from pilake.lake.layout import WORK
+from pilake.pipeline.names import argument_names
 from pilake.redaction import is_secret_name
 
 LONGEST_ERROR = 3000

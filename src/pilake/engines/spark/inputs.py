@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
@@ -20,14 +19,7 @@ from pilake.lake.selection import Selection
 from pilake.lake.snapshot import DataFile
 from pilake.lake.store import COPY_BYTES
 from pilake.lake.types import conform, widened
-
-
-def argument_names(inputs: Sequence[str]) -> dict[str, str]:
-    """`silver.orders` is the argument `orders`, or `silver_orders` if another input has the same name."""
-    short = [name.partition(".")[2] for name in inputs]
-    return {
-        name: own if short.count(own) == 1 else name.replace(".", "_") for name, own in zip(inputs, short, strict=True)
-    }
+from pilake.pipeline.names import argument_names
 
 
 @dataclass(frozen=True, kw_only=True)

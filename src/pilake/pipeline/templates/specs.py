@@ -18,7 +18,7 @@ S = TypeVar("S", bound=TableSpec)
 Fill = Callable[[str, Location], Any]
 
 # These say what a table is and which code fills it, so the plan needs them to be the same for every run.
-_FIXED = {*BronzeSpec.model_fields, "cursor", "stream", "streams", "build", "manifest"}
+_FIXED = {*BronzeSpec.model_fields, "cursor", "stream", "streams", "build", "manifest", "job"}
 _JSON = ("body", "filter", "config")  # Here a placeholder that stands alone keeps its value's type.
 _EXPANDED = ("config", "env")  # Here ${password} is later replaced by a connection's.
 _MONGODB_CODE = ("$where", "$function", "$accumulator", "$expr", "$regex")

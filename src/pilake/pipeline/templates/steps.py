@@ -20,6 +20,7 @@ from pilake.pipeline.placeholders import (
     substitute,
 )
 from pilake.pipeline.problems import suggestion
+from pilake.pipeline.python_jobs import PythonSourceStep
 from pilake.pipeline.steps import DerivedStep, SourceStep, Step
 from pilake.pipeline.templates.specs import fill_derived, fill_source, is_template, texts_of
 from pilake.pipeline.templates.sql import fill_sql
@@ -93,7 +94,9 @@ def _texts(step: Step) -> list[tuple[Location, str]]:
 
 
 def _job_attributes(step: Step) -> set[str]:
-    return step.code.run_attributes() & {*DATES, "params"} if isinstance(step, DerivedStep) else set()
+    if not isinstance(step, DerivedStep | PythonSourceStep):
+        return set()
+    return step.code.run_attributes() & {*DATES, "params"}
 
 
 def _shaping(step: Step) -> list[Placeholder]:

@@ -22,6 +22,7 @@ from pilake.errors import ConfigError, PilakeError, TransientError
 from pilake.workspace import Workspace
 
 PARAMETER = "run"
+IDENTIFIER_FUNCTIONS = ("pseudonym", "mask_cpf", "normalize_cpf", "is_valid_cpf")  # A Python job finds them on `run`.
 _MOMENTS = ("logical_date", "data_interval_start", "data_interval_end")
 
 

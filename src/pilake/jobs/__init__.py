@@ -1,0 +1,1 @@
+"""Runs a user's Python in a process of its own. Engines and sources share this."""
