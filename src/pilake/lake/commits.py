@@ -1,6 +1,5 @@
 """Delta commits that succeed only if the table is as their writer found it."""
 
-import json
 import random
 import time
 from collections.abc import Sequence
@@ -17,11 +16,14 @@ from pilake.errors import ConflictError
 from pilake.lake.catalog import Lake
 from pilake.lake.snapshot import DataFile, Snapshot
 from pilake.lake.state import APP_ID, State, save_state
+from pilake.lake.statistics import as_json
 
 ATTEMPTS = 20
 # Only upkeep removes old log entries, because a side table may need its previous version however old that is.
 _HOOKS = PostCommitHookProperties(create_checkpoint=True, cleanup_expired_logs=False)
-_CONFIGURATION = {"delta.checkpointInterval": "10", "delta.enableExpiredLogCleanup": "false"}
+# Readers otherwise take the statistics of the first 32 columns alone, and `_load_id` comes after a source's own.
+_ALL_STATISTICS = {"delta.dataSkippingNumIndexedCols": "-1"}
+_CONFIGURATION = {"delta.checkpointInterval": "10", "delta.enableExpiredLogCleanup": "false", **_ALL_STATISTICS}
 
 
 @dataclass(kw_only=True)
@@ -83,11 +85,23 @@ def _properties(pointer: int | None, note: dict[str, Any]) -> CommitProperties:
     return CommitProperties(custom_metadata={"pilake": note}, max_commit_retries=0, app_transactions=transactions)
 
 
+def _use_all_statistics(base: Snapshot) -> None:
+    """For a table that an earlier release made."""
+    if _ALL_STATISTICS.keys().isdisjoint(base.delta.metadata().configuration):
+        base.delta.alter.set_table_properties(
+            _ALL_STATISTICS,
+            commit_properties=_properties(None, {"operation": "use all statistics"}),
+            post_commithook_properties=_HOOKS,
+        )
+
+
 def _attempt(lake: Lake, table: str, base: Snapshot | None, change: Change, pointer: int) -> None:
     now = int(time.time() * 1000)
     schema = Schema.from_arrow(change.schema)
-    added = [AddAction(quote(f.path), f.size, {}, now, change.data_change, _statistics(f)) for f in change.add]
+    added = [AddAction(quote(f.path), f.size, {}, now, change.data_change, as_json(f)) for f in change.add]
     options: Any = {"commit_properties": _properties(pointer, change.note), "post_commithook_properties": _HOOKS}
+    if base and len(change.schema) > 32:
+        _use_all_statistics(base)
     if base is None:
         create_table_with_add_actions(
             lake.uri(table),
@@ -109,11 +123,3 @@ def _attempt(lake: Lake, table: str, base: Snapshot | None, change: Change, poin
             )
         removed = [RemoveAction(f.path, change.data_change, now, f.size, {}) for f in change.remove]
         base.delta.create_write_transaction([*added, *removed], "append", base.delta.schema(), **options)
-
-
-def _statistics(file: DataFile) -> str:
-    ends = {
-        label: {name: pair[end] for name, pair in file.bounds.items()}
-        for end, label in enumerate(("minValues", "maxValues"))
-    }
-    return json.dumps({"numRecords": file.rows, **ends}, default=str)

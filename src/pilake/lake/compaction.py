@@ -9,22 +9,22 @@ import pyarrow.parquet as pq
 from pilake.errors import PilakeError
 from pilake.lake.commits import Change
 from pilake.lake.contents import compacted_state
-from pilake.lake.parquet import FILE_BYTES
+from pilake.lake.parquet import FILE_BYTES, PATCHED_FILE_BYTES
 from pilake.lake.snapshot import DataFile, Snapshot
 from pilake.lake.writing import TableWriter
 
-SMALL_BYTES = FILE_BYTES // 2
 TINY_BYTES = 1 << 20
 ROUND_BYTES = 16 * FILE_BYTES  # merged in one commit, which bounds the extra disk and what a crash wastes
 FEWEST_FILES = 4
 GROWTH = 4
 
 
-def small_files(snapshot: Snapshot, floor: int) -> list[list[DataFile]]:
-    """Groups of files that are worth merging. Loads before `floor` stay apart, as most queries skip them."""
+def small_files(writer: TableWriter, snapshot: Snapshot) -> list[list[DataFile]]:
+    """Groups of files that are worth merging. Loads that are no longer shown stay apart, as most queries skip them."""
+    floor, small = writer.state.floor, (PATCHED_FILE_BYTES if writer.traits.patched else FILE_BYTES) // 2
     groups: dict[bool, list[DataFile]] = {}
     for file in snapshot.files:
-        if file.size < SMALL_BYTES:
+        if file.size < small:
             groups.setdefault(file.may_hold("_load_id", low=floor), []).append(file)
     return [files for group in groups.values() for files in _rounds(_worth_it(group)) if len(files) >= FEWEST_FILES]
 
@@ -35,7 +35,7 @@ def compact(writer: TableWriter, table: str) -> int:
     if snapshot is None:
         return 0
     merged = 0
-    for files in small_files(snapshot, writer.state.floor):
+    for files in small_files(writer, snapshot):
         added = writer.write(table, snapshot.schema, _rows(snapshot, files))
         change = Change(
             schema=snapshot.schema, add=added, remove=files, data_change=False, note={"operation": "compact"}

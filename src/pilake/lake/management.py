@@ -1,5 +1,6 @@
 """Looking at a table's past, and the ways back from a mistake."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
@@ -90,11 +91,19 @@ def _belongs_to(lake: Lake, table: Snapshot | None, watermark: dict[str, Any]) -
     return bool(main and main.id == watermark["table"])
 
 
-def family(lake: Lake, table: str) -> list[Snapshot]:
-    """A table and its side tables, those of an unfinished first load included."""
-    layer = table.partition(".")[0]
-    stem = table.rpartition("_")[0] or table
-    related = [lake.stored(name) for name in lake.names((layer,)) if name != table and name.startswith(stem)]
+def stem_of(table: str) -> str:
+    """How the names of a table's side tables start."""
+    return table.rpartition("_")[0] or table
+
+
+def family(lake: Lake, table: str, among: Iterable[str] | None = None) -> list[Snapshot]:
+    """A table and its side tables, those of an unfinished first load included.
+
+    Every table with a similar name is opened to find them, unless `among` has the names that they can have.
+    """
+    layer, stem = table.partition(".")[0], stem_of(table)
+    names = (name for name in lake.names((layer,)) if name.startswith(stem)) if among is None else sorted(set(among))
+    related = [lake.stored(name) for name in names if name != table]
     return [*filter(None, [lake.stored(table)]), *(side for side in related if side and side.state.parent == table)]
 
 

@@ -5,23 +5,27 @@ import uuid
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pilake.lake.snapshot import DataFile, has_bounds
+from pilake.lake.snapshot import DataFile
 from pilake.lake.staged import StagedFile
+from pilake.lake.statistics import described
 from pilake.lake.store import Store
 
-FILE_BYTES = 16 << 20  # A change to one row rewrites its file, and often on an SD card.
-GROUP_BYTES = 24 << 20
+FILE_BYTES = 16 << 20  # A file ends with the row group that takes it past this size.
+GROUP_BYTES = 24 << 20  # The size of a row group in memory.
+# In a patched table a change to one row rewrites its file, and often on an SD card.
+PATCHED_FILE_BYTES, PATCHED_GROUP_BYTES = 4 << 20, 4 << 20
 
 
 class ParquetFiles:
     """Memory holds one row group, and the local disk two files: one being written and one being stored."""
 
-    def __init__(self, store: Store, folder: str, scratch: Path) -> None:
+    def __init__(self, store: Store, folder: str, scratch: Path, *, patched: bool = False) -> None:
+        self._file_limit = PATCHED_FILE_BYTES if patched else FILE_BYTES
+        self._group_limit = PATCHED_GROUP_BYTES if patched else GROUP_BYTES
         self._store = store
         self._folder = folder
         self._scratch = scratch
@@ -42,9 +46,9 @@ class ParquetFiles:
             self._schema = rows.schema
         self._group.append(rows)
         self._group_bytes += rows.nbytes
-        if self._group_bytes >= GROUP_BYTES or len(self._group) >= 2000:
+        if self._group_bytes >= self._group_limit or len(self._group) >= 2000:
             self._end_group()
-            if self._path.stat().st_size >= FILE_BYTES:
+            if self._path.stat().st_size >= self._file_limit:
                 self._end_file()
 
     def adopt(self, written: Sequence[StagedFile], schema: pa.Schema) -> None:
@@ -52,8 +56,7 @@ class ParquetFiles:
         self._end_file()
         start = time.time_ns()
         files = [
-            DataFile(_file_name(start + turn), one.entry.size, one.footer.num_rows, _bounds(one.footer, schema))
-            for turn, one in enumerate(written)
+            described(_file_name(start + turn), one.entry.size, one.footer, schema) for turn, one in enumerate(written)
         ]
         self._files += files  # This comes first, so that `discard` finds them if a move fails.
         for one, file in zip(written, files, strict=True):
@@ -80,14 +83,15 @@ class ParquetFiles:
         self._group, self._group_bytes = [], 0
         if self._writer is None:
             self._path = self._scratch / _file_name(time.time_ns())
-            counter = ["_row"] if "_row" in rows.column_names and rows["_row"].type == pa.int64() else []
+            repeating = [name for name in rows.column_names if _repeats(rows[name])]
+            counters = _counters(rows, repeating)
             self._writer = pq.ParquetWriter(
                 self._path,
                 rows.schema,
                 store_schema=False,
                 store_decimal_as_integer=True,
-                use_dictionary=[name for name in rows.column_names if name not in counter and _repeats(rows[name])],
-                column_encoding=dict.fromkeys(counter, "DELTA_BINARY_PACKED"),
+                use_dictionary=[name for name in repeating if name not in counters],
+                column_encoding=dict.fromkeys(counters, "DELTA_BINARY_PACKED"),
             )
         self._writer.write_table(rows)
 
@@ -97,8 +101,7 @@ class ParquetFiles:
             return
         self._writer.close()
         self._writer = None
-        metadata = pq.read_metadata(self._path)
-        file = DataFile(self._path.name, self._path.stat().st_size, metadata.num_rows, _bounds(metadata, self._schema))
+        file = described(self._path.name, self._path.stat().st_size, pq.read_metadata(self._path), self._schema)
         self._wait()
         self._files.append(file)
         self._moving = self._mover.submit(self._store.move_in, f"{self._folder}/{file.path}", self._path)
@@ -114,26 +117,21 @@ def _file_name(nanoseconds: int) -> str:
     return f"part-{nanoseconds:016x}-{uuid.uuid4().hex[:12]}.parquet"
 
 
+def _counters(rows: pa.Table, repeating: list[str]) -> list[str]:
+    """Bronze's `_row`, and the ids that rise with it. As differences they take next to no space.
+
+    That matters under a `key`, since every query reads the key and `_row` of all the rows.
+    """
+    whole = [field.name for field in rows.schema if field.type in (pa.int32(), pa.int64())]
+    if "_row" not in whole:
+        return []
+    samples = {name: rows[name].slice(0, 4096) for name in whole if name not in repeating and name != "_row"}
+    return ["_row", *(name for name, sample in samples.items() if sample.equals(sample.sort()))]
+
+
 def _repeats(column: pa.ChunkedArray) -> bool:
     """Whether a dictionary would pay. Building one for distinct values is much of the cost of writing."""
     if pa.types.is_nested(column.type):
         return False
     sample = column.slice(0, 4096)
     return pa.types.is_dictionary(column.type) or len(sample.unique()) <= 0.9 * len(sample)
-
-
-def _bounds(metadata: pq.FileMetaData, schema: pa.Schema) -> dict[str, tuple[Any, Any]]:
-    wanted = {field.name for field in schema if has_bounds(field.type)}
-    bounds = {}
-    for index in range(metadata.num_columns):
-        name = metadata.schema.column(index).path
-        if name in wanted:
-            groups = [metadata.row_group(group).column(index).statistics for group in range(metadata.num_row_groups)]
-            filled = [group for group in groups if group and group.has_min_max]
-            empty = [group for group in groups if group and not group.has_min_max and not group.num_values]
-            try:
-                if filled and len(filled) + len(empty) == len(groups):  # Another writer may leave statistics out.
-                    bounds[name] = (min(group.min for group in filled), max(group.max for group in filled))
-            except (OverflowError, ValueError):  # a date outside the years 1 to 9999
-                continue
-    return bounds

@@ -33,15 +33,18 @@ class Pruned:
     bytes: int = 0
 
 
-def prune(writer: TableWriter, retention: timedelta, *, sides: Iterable[str] = (), dry_run: bool = False) -> Pruned:
+def prune(
+    writer: TableWriter, retention: timedelta, *, sides: Iterable[str] = (), search: bool = True, dry_run: bool = False
+) -> Pruned:
     """Prune a table and its side tables. Every version that was current within `retention` can still be read.
 
     With no retention, nothing of an earlier version remains, and a query that is reading one fails.
     `sides` names side tables that may have no commit yet, and so cannot be found by their parent.
+    Without `search` it names them all, and the lake is not searched for more.
     Kept source files (`_files`) are not touched.
     """
     pruned = Pruned()
-    members = {member.name for member in family(writer.lake, writer.table)} | set(sides)
+    members = {*sides, *(member.name for member in (family(writer.lake, writer.table) if search else ()))}
     main = _Pruning(writer, writer.table, retention, dry_run)
     oldest = main.oldest()
     # The parent goes first: a version of it must never outlive the side versions that it names.

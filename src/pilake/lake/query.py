@@ -14,18 +14,20 @@ from pilake.pipeline.serving import TIERS
 from pilake.pipeline.steps import stored_name
 
 _SCHEMAS = ("bronze", "bronze_all", "silver", "gold")
+_ABOUT = re.compile(r"(?is)\s*(?:DESCRIBE|DESC|SHOW|SUMMARIZE|EXPLAIN(?:\s+ANALYZE)?)\s+(?:TABLE\s+)?(.+)")
+_TABLE = re.compile(r'"?\w+"?\."?\w+"?[\s;]*')
 
 
 def define_tables(session: Session, sql: str, versions: dict[str, int] | None = None, plan: Plan | None = None) -> None:
     """Define the tables and views that a statement may read. Opening only those keeps a query cheap in a large lake."""
     lake = session.lake
     try:
-        names = {reference.name for reference in references(sql)}
+        names = {reference.name for reference in references(_subject(sql))}
         exact = not any(re.match(r"information_schema\.|pg_|duckdb_", name) for name in names) and bool(names)
-    except BadSqlError:  # SHOW, DESCRIBE, SUMMARIZE and the like
+    except BadSqlError:  # SHOW TABLES, COPY and the like
         names, exact = set(), False
     words = "|".join((*_SCHEMAS, *TIERS))
-    everything = not exact and bool(names or re.search(rf"(?i)\b({words}|show|duckdb_\w+)\b", sql))
+    everything = not exact and bool(names or re.search(rf"(?i)\b({words}|show|describe|duckdb_\w+)\b", sql))
 
     views, offered = {name for name in names if name.partition(".")[0] in TIERS}, Served()
     if views or everything:
@@ -46,3 +48,10 @@ def define_tables(session: Session, sql: str, versions: dict[str, int] | None = 
                 lake.require(stored_name(name))
                 raise ConfigError(f"The lake has no table {name}.")
     define_views(session, offered, views, strict=exact)
+
+
+def _subject(sql: str) -> str:
+    """The query that DESCRIBE, SUMMARIZE or the like is about. Any other statement is its own subject."""
+    if not (about := _ABOUT.fullmatch(sql)):
+        return sql
+    return f"FROM {about[1]}" if _TABLE.fullmatch(about[1]) else about[1]

@@ -23,6 +23,32 @@ def selected(selection: Selection, rows: str) -> str:
     return f"SELECT * FROM ({sql}) t WHERE {' AND '.join(conditions)}" if conditions else sql
 
 
+def needs_addresses(selection: Selection) -> bool:
+    """Whether `newest_by_address` applies. A table's own column would hide DuckDB's of the same name."""
+    hidden = {"file_index", "file_row_number"} & set(selection.snapshot.schema.names)
+    return bool(selection.key and not selection.after and not hidden)
+
+
+def newest_by_address(selection: Selection, parquet: str) -> str:
+    """The same rows as `selected` gives. `parquet` is the call of read_parquet for the selection's files.
+
+    The outdated rows are found from the few columns that decide, and known by their file and their position in it.
+    So the other columns are not sorted, rows stay near their neighbours, and a filter on any column skips row groups.
+    """
+    address = "(file_index::BIGINT << 32) + file_row_number AS _address"
+    rows = f"SELECT * FROM (SELECT *, {address} FROM {parquet}) t WHERE {' AND '.join(_still_counts(selection))}"
+    identity = [*selection.key, "_address"]
+    outdated = f"SELECT {listed(identity)} FROM ({rows}) QUALIFY row_number() OVER ({_newest_first(selection)}) > 1"
+    # NULL equals nothing, so a row with no key is never left out.
+    same = " AND ".join(f"t.{name} = outdated.{name}" for name in map(identifier, identity))
+    alive = f" AND t.{identifier(selection.deleted_at)} IS NULL" if selection.deleted_at else ""
+    # DuckDB passes a filter on the key to both sides of a left join, and to only one side of an anti join.
+    return (
+        f"SELECT t.* EXCLUDE (_address) FROM ({rows}) t LEFT JOIN ({outdated}) outdated ON {same} "
+        f"WHERE outdated._address IS NULL{alive}"
+    )
+
+
 def corrected_keys(selection: Selection, rows: str) -> str:
     """The keys that a corrected date or file has or had, and those that a new load deletes."""
     condition = _is_corrected(selection)
@@ -35,6 +61,11 @@ def newest_of_each_key(selection: Selection, *within: str) -> str:
     """The clause that keeps one row of each key, if there is a key. `within` are more expressions to partition by."""
     if not selection.key:
         return ""
+    keyless = " OR ".join(f"{identifier(name)} IS NULL" for name in selection.key)
+    return f"QUALIFY row_number() OVER ({_newest_first(selection, *within)}) = 1 OR {keyless}"
+
+
+def _newest_first(selection: Selection, *within: str) -> str:
     order = [
         *map(identifier, filter(None, [selection.newest_by])),
         turn(selection),
@@ -43,9 +74,8 @@ def newest_of_each_key(selection: Selection, *within: str) -> str:
         "_row",
     ]
     newest_first = ", ".join(f"{term} DESC NULLS LAST" for term in order)
-    keyless = " OR ".join(f"{identifier(name)} IS NULL" for name in selection.key)
     partition = ", ".join([listed(selection.key), *([DATE] if selection.each_date else []), *within])
-    return f"QUALIFY row_number() OVER (PARTITION BY {partition} ORDER BY {newest_first}) = 1 OR {keyless}"
+    return f"PARTITION BY {partition} ORDER BY {newest_first}"
 
 
 def turn(selection: Selection) -> str:

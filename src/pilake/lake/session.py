@@ -16,7 +16,7 @@ from pilake.lake.catalog import Lake
 from pilake.lake.layout import table_folder
 from pilake.lake.quoting import escaped, identifier, literal, qualified, sql_type
 from pilake.lake.selection import Selection
-from pilake.lake.selection_sql import selected
+from pilake.lake.selection_sql import needs_addresses, newest_by_address, selected
 from pilake.lake.snapshot import DataFile, Snapshot
 from pilake.lake.store import BucketStore
 
@@ -138,17 +138,23 @@ class Session:
                 f"SELECT *, {n} AS _file FROM ({self.scan_folder(folder, [f], schema)})" for n, f in enumerate(files)
             )
             return " UNION ALL ".join(each)
+        number = ", file_index AS _file" if numbered else ""
+        return f"SELECT *{number} FROM {self._parquet(folder, files, schema)}"
+
+    def _parquet(self, folder: str, files: Sequence[DataFile], schema: pa.Schema) -> str:
         paths = ", ".join(literal(self.location(f"{folder}/{file.path}", file.size)) for file in files)
         fields = ", ".join(
             f"{literal(c.name)}: {{name: {literal(c.name)}, type: {literal(sql_type(c.type))}, default_value: NULL}}"
             for c in schema
         )
-        number = ", file_index AS _file" if numbered else ""
-        return f"SELECT *{number} FROM read_parquet([{paths}], hive_partitioning = false, schema = MAP {{{fields}}})"
+        return f"read_parquet([{paths}], hive_partitioning = false, schema = MAP {{{fields}}})"
 
     def selected(self, selection: Selection) -> str:
         """SQL for what a table's name shows."""
-        return selected(selection, self.scan(selection.snapshot, selection.files, selection.snapshot.schema))
+        snapshot, files = selection.snapshot, selection.files
+        if files and needs_addresses(selection):
+            return newest_by_address(selection, self._parquet(table_folder(snapshot.name), files, snapshot.schema))
+        return selected(selection, self.scan(snapshot, files, snapshot.schema))
 
     @contextmanager
     def explained(self, what: str, *, show_values: bool = False) -> Iterator[None]:

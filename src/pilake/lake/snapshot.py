@@ -1,6 +1,9 @@
 """One version of a Delta table."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from decimal import Decimal
 from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
@@ -14,6 +17,9 @@ from pilake.lake.state import APP_ID, State, load_state
 from pilake.lake.store import Store
 from pilake.lake.types import widened
 
+MILLISECOND = timedelta(milliseconds=1)
+DOUBLE_DIGITS = 15  # A number with no more digits than these survives being read as a double.
+
 
 @dataclass(frozen=True)
 class DataFile:
@@ -21,12 +27,26 @@ class DataFile:
     size: int
     rows: int
     bounds: dict[str, tuple[Any, Any]] = field(default_factory=dict, compare=False)  # least and greatest values
+    nulls: dict[str, int] = field(default_factory=dict, compare=False)  # Known only of a file that was just written.
 
     def may_hold(self, column: str, low: Any = None, high: Any = None) -> bool:
+        span = self.span(column)
+        return span is None or ((low is None or span[1] >= low) and (high is None or span[0] <= high))
+
+    def span(self, column: str) -> tuple[Any, Any] | None:
+        """Two values between which all of a column's lie, whichever tool wrote the bounds.
+
+        Others cut a timestamp to milliseconds, and write a decimal as a double.
+        """
         if column not in self.bounds:
-            return True
+            return None
         least, greatest = self.bounds[column]
-        return (low is None or greatest >= low) and (high is None or least <= high)
+        if isinstance(greatest, datetime):
+            return (least, greatest + MILLISECOND) if greatest.year < datetime.max.year else None
+        if isinstance(greatest, Decimal):
+            error = max(abs(least), abs(greatest)).scaleb(1 - DOUBLE_DIGITS)
+            return least - error, greatest + error
+        return least, greatest
 
 
 class Snapshot:
@@ -52,13 +72,17 @@ class Snapshot:
                 "Undo that change with the tool that made it, or use `pilake drop`.",
             )
         actions = pa.RecordBatchReader.from_stream(self.delta.get_add_actions(flatten=True)).read_all()
-        bounded = [f.name for f in self.schema if has_bounds(f.type) and f"min.{f.name}" in actions.column_names]
-        wanted = ["path", "size_bytes", "num_records", *(f"{end}.{name}" for name in bounded for end in ("min", "max"))]
-        files = []
-        for action in actions.select(wanted).to_pylist() if actions.num_rows else []:
-            bounds = {name: (action[f"min.{name}"], action[f"max.{name}"]) for name in bounded}
-            known = {name: pair for name, pair in bounds.items() if None not in pair}
-            files.append(DataFile(unquote(action["path"]), action["size_bytes"], action["num_records"] or 0, known))
+        if not actions.num_rows:
+            return []
+        listed = zip(*(actions[name].to_pylist() for name in ("path", "size_bytes", "num_records")), strict=True)
+        files = [DataFile(unquote(path), size, rows or 0) for path, size, rows in listed]
+        logged = set(actions.column_names)
+        for name in (one.name for one in self.schema if has_bounds(one.type) and f"min.{one.name}" in logged):
+            with suppress(OverflowError, ValueError):  # Python has no date outside the years 1 to 9999.
+                ends = (actions[f"{end}.{name}"].to_pylist() for end in ("min", "max"))
+                for file, least, greatest in zip(files, *ends, strict=True):
+                    if least is not None and greatest is not None:
+                        file.bounds[name] = (least, greatest)
         return sorted(files, key=lambda file: file.path)
 
     @property
@@ -76,4 +100,5 @@ class Snapshot:
 
 def has_bounds(kind: pa.DataType) -> bool:
     """Whether the log records a column's least and greatest value. Text stays out of the log."""
-    return bool(pa.types.is_integer(kind) or pa.types.is_date(kind))
+    tests = (pa.types.is_integer, pa.types.is_decimal, pa.types.is_date, pa.types.is_timestamp)
+    return any(test(kind) for test in tests)

@@ -19,17 +19,20 @@ from pilake.lake.locks import Confirm, hold_lock
 from pilake.lake.parquet import ParquetFiles
 from pilake.lake.snapshot import DataFile, Snapshot
 from pilake.lake.state import State
+from pilake.lake.statistics import without_values
+from pilake.lake.traits import UNKNOWN, Traits
 from pilake.lake.types import conform
 
 
 class TableWriter:
     """The holder of a table's lock."""
 
-    def __init__(self, lake: Lake, table: str, scratch: Path, confirm: Confirm) -> None:
+    def __init__(self, lake: Lake, table: str, scratch: Path, confirm: Confirm, traits: Traits = UNKNOWN) -> None:
         self.lake = lake
         self.table = table
         self.scratch = scratch
         self.confirm = confirm
+        self.traits = traits
         self._streams: list[ParquetFiles] = []
         self._sides: dict[str, Snapshot | None] = {}
         self.base = lake.stored(table)
@@ -51,7 +54,9 @@ class TableWriter:
         return self._sides[table]
 
     def stream(self, table: str) -> ParquetFiles:
-        self._streams.append(ParquetFiles(self.lake.store, table_folder(table), self.scratch))
+        self._streams.append(
+            ParquetFiles(self.lake.store, table_folder(table), self.scratch, patched=self.traits.patched)
+        )
         return self._streams[-1]
 
     def write(self, table: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch | pa.Table]) -> list[DataFile]:
@@ -96,6 +101,8 @@ class TableWriter:
             self.snapshot(table)
 
     def _commit(self, table: str, base: Snapshot | None, change: Change, state: State) -> Snapshot:
+        if self.traits.personal:
+            change = replace(change, add=[without_values(file) for file in change.add])
         self.confirm()
         return commit(self.lake, table, base, change, state)
 
@@ -116,10 +123,10 @@ class TableWriter:
 
 
 @contextmanager
-def writing(lake: Lake, table: str, scratch: Path) -> Iterator[TableWriter]:
+def writing(lake: Lake, table: str, scratch: Path, traits: Traits = UNKNOWN) -> Iterator[TableWriter]:
     """Lock a main table, and with it its side tables."""
     with hold_lock(lake.store, table) as confirm:
-        writer = TableWriter(lake, table, scratch, confirm)
+        writer = TableWriter(lake, table, scratch, confirm, traits)
         try:
             yield writer
         finally:

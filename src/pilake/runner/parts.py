@@ -34,7 +34,7 @@ def load_parts(run: Run, step: SourceStep, first: TableWriter, report: Report) -
         writers = {first.table: first}
         for part in step.parts[1:]:
             (scratch := first.scratch / part.table).mkdir()
-            writers[part.table] = locks.enter_context(writing(first.lake, part.table, scratch))
+            writers[part.table] = locks.enter_context(writing(first.lake, part.table, scratch, first.traits))
         _undo_interrupted_commits(writers, report)
         parts, wanted = {}, []
         for part in step.as_parts():  # They are made anew, since the step now has this run's values in it.

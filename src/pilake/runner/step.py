@@ -12,6 +12,7 @@ from pilake.lake.recovery_marker import require_whole
 from pilake.lake.report import Report, log
 from pilake.lake.scratch import scratch_folder
 from pilake.lake.summaries import read_summary, run_facts, table_facts, update_summary, write_facts
+from pilake.lake.traits import traits_of
 from pilake.lake.workers import leave_worker_summary
 from pilake.lake.writing import writing
 from pilake.pipeline.steps import DerivedStep, SourceStep, Step, stored_name
@@ -59,9 +60,10 @@ def run_step(run: Run, step: Step, report: Report | None = None) -> Report:
 
 
 def _attempts(run: Run, step: Step, lake: Lake, report: Report) -> None:
+    traits = traits_of(run.plan, step.outputs[0])
     for attempt in range(1, CONFLICT_ATTEMPTS + 1):
         try:
-            with scratch_folder(run.workspace) as scratch, writing(lake, step.outputs[0], scratch) as writer:
+            with scratch_folder(run.workspace) as scratch, writing(lake, step.outputs[0], scratch, traits) as writer:
                 if run.where:
                     rebuild_matching(run, step, writer, report)
                 elif isinstance(step, SourceStep) and step.parts:

@@ -1,6 +1,8 @@
 """One pass of upkeep over the lake. Each table is locked in turn, so pipelines can run meanwhile."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
@@ -10,7 +12,7 @@ from pilake.lake.catalog import Lake, is_table_name
 from pilake.lake.compaction import compact, small_files
 from pilake.lake.disk_guard import DiskGuard, NoSpaceError
 from pilake.lake.layout import LAYER_FOLDERS, UPLOADS, WORK
-from pilake.lake.management import family
+from pilake.lake.management import family, stem_of
 from pilake.lake.multipart import abort_uploads
 from pilake.lake.pruning import checkpoint, prune
 from pilake.lake.recovery_marker import require_whole
@@ -18,6 +20,7 @@ from pilake.lake.scratch import scratch_folder
 from pilake.lake.snapshot import Snapshot
 from pilake.lake.store import BucketStore, Entry
 from pilake.lake.summaries import table_facts, update_summary
+from pilake.lake.traits import traits_of
 from pilake.lake.trimming import trim, unnamed_blobs
 from pilake.lake.writing import TableWriter, writing
 from pilake.pipeline.base import BronzeSpec
@@ -68,13 +71,15 @@ def maintain(
     plan = load_plan(workspace)
     named = [lake.require(table) for table in tables]
     names = [snapshot.state.parent or snapshot.name for snapshot in named] or _every_table(lake)
-    for name in dict.fromkeys(plan.owners[name].outputs[0] if name in plan.owners else name for name in names):
+    mains = list(dict.fromkeys(plan.owners[name].outputs[0] if name in plan.owners else name for name in names))
+    undeclared = _undeclared_sides(lake, plan, mains)
+    for name in mains:
         done = Upkeep(name)
         try:
             if not _is_main(lake, plan, name):
                 continue
-            with scratch_folder(workspace) as scratch, writing(lake, name, scratch) as writer:
-                _Table(writer, plan, retention, dry_run, done).maintain()
+            with scratch_folder(workspace) as scratch, writing(lake, name, scratch, traits_of(plan, name)) as writer:
+                _Table(writer, plan, retention, dry_run, done, undeclared.get(name, [])).maintain()
         except PilakeError as error:
             done.error = error
         yield done
@@ -87,6 +92,17 @@ def _every_table(lake: Lake) -> list[str]:
     return lake.names(tuple(LAYER_FOLDERS)) + list(filter(is_table_name, lake.store.folders(WORK)))
 
 
+def _undeclared_sides(lake: Lake, plan: Plan, tables: Sequence[str]) -> dict[str, list[str]]:
+    """For each of these tables, the side tables that no pipeline names. The lake is searched once for them all."""
+    stems, sides = tuple(map(stem_of, tables)), defaultdict(list)
+    for name in lake.names(tuple(LAYER_FOLDERS)):
+        if name not in plan.owners and name.startswith(stems):
+            with suppress(PilakeError):  # A table that cannot be opened fails in its own turn.
+                if (stored := lake.stored(name)) and stored.state.parent:
+                    sides[stored.state.parent].append(name)
+    return sides
+
+
 def _is_main(lake: Lake, plan: Plan, table: str) -> bool:
     """A folder with no log and no pipeline is left alone: whose lock covers it cannot be known."""
     if table in plan.owners:
@@ -96,11 +112,14 @@ def _is_main(lake: Lake, plan: Plan, table: str) -> bool:
 
 
 class _Table:
-    def __init__(self, writer: TableWriter, plan: Plan, retention: timedelta, dry_run: bool, done: Upkeep) -> None:
+    def __init__(
+        self, writer: TableWriter, plan: Plan, retention: timedelta, dry_run: bool, done: Upkeep, undeclared: list[str]
+    ) -> None:
         self._writer, self._plan, self._retention, self._dry_run, self._done = writer, plan, retention, dry_run, done
         self._lake = writer.lake
         self._step = plan.owners.get(writer.table)
-        self._names = [member.name for member in family(self._lake, writer.table)]
+        sides = [*(self._step.outputs if self._step else ()), *writer.state.sides, *undeclared]
+        self._names = [member.name for member in family(self._lake, writer.table, sides)]
 
     def maintain(self) -> None:
         before = {member.name: member.version for member in self._members()}
@@ -109,7 +128,9 @@ class _Table:
         except NoSpaceError as error:  # Pruning must still run, since it is what frees space.
             self._done.warnings.append(error.message)
         outputs = self._step.outputs if self._step else ()
-        pruned = prune(self._writer, self._retention, sides=outputs, dry_run=self._dry_run)
+        pruned = prune(
+            self._writer, self._retention, sides=[*outputs, *self._names], search=False, dry_run=self._dry_run
+        )
         self._done.removed_files += pruned.files
         self._done.freed_bytes += pruned.bytes
         leftovers = list(self._lake.store.entries(f"{WORK}/{self._writer.table}"))
@@ -138,7 +159,7 @@ class _Table:
             )
         for member in self._members():
             if self._dry_run:
-                self._done.merged_files += sum(map(len, small_files(member, self._writer.state.floor)))
+                self._done.merged_files += sum(map(len, small_files(self._writer, member)))
             else:
                 self._done.merged_files += compact(self._writer, member.name)
 

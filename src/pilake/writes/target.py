@@ -8,17 +8,19 @@ import pyarrow as pa
 
 from pilake.errors import ConfigError, DataError
 from pilake.lake.commits import Change
+from pilake.lake.compaction import TINY_BYTES
 from pilake.lake.quoting import identifier, listed, sql_type
 from pilake.lake.report import Report
 from pilake.lake.retyping import changes_value
 from pilake.lake.session import Session
-from pilake.lake.snapshot import DataFile, Snapshot, has_bounds
+from pilake.lake.snapshot import DataFile, Snapshot
 from pilake.lake.staged import StagedFile
-from pilake.lake.types import misfit, storable, widened
+from pilake.lake.types import conform, misfit, storable, widened
 from pilake.lake.writing import TableWriter
 from pilake.pipeline.derived import DerivedSpec
 from pilake.pipeline.names import stored_column
 from pilake.pipeline.problems import suggestion
+from pilake.writes.clustering import files_that_may_hold
 
 
 @dataclass
@@ -118,9 +120,8 @@ class Target:
         stored = self.stored(table)
         files = stored.files if stored else []
         for name in key:
-            if files and stored and name in stored.schema.names and has_bounds(stored.schema.field(name).type):
-                low, high = self.session.row(f"SELECT min({identifier(name)}), max({identifier(name)}) FROM {keys}")
-                files = [file for file in files if low is not None and file.may_hold(name, low, high)]
+            if stored and any(name in file.bounds for file in files):
+                files = files_that_may_hold(self.session, files, stored.schema.field(name), keys)
         return files
 
     def replacing(
@@ -131,12 +132,16 @@ class Target:
         numbered = self.session.scan(stored, files, pa.schema(map(schema.field, key)), numbered=True)
         hit = self.session.stream(f"SELECT DISTINCT _file FROM ({numbered}) t SEMI JOIN {keys} USING ({listed(key)})")
         touched = [files[number] for number in sorted(hit.read_all()[0].to_pylist())]
-        # File by file, so that the rows keep their order and the files their narrow bounds.
-        kept = [
-            f"SELECT * FROM ({self.session.scan(stored, [file], schema)}) t ANTI JOIN {keys} USING ({listed(key)})"
-            for file in touched
-        ]
-        added = self.files_of(schema, *kept, rows, table=table)
+        scans = {file: self.session.scan(stored, [file], schema) for file in touched}
+        kept = {file: f"FROM ({scan}) t ANTI JOIN {keys} USING ({listed(key)})" for file, scan in scans.items()}
+        # What stays of a file is written alone, so that its bounds do not widen. Tiny files join the new rows.
+        groups = [[kept[file]] for file in touched if file.size > TINY_BYTES]
+        groups.append([*(kept[file] for file in touched if file.size <= TINY_BYTES), rows])
+        stream, added = self.writer.stream(table or self.table), []
+        for queries in groups:
+            for batch in (batch for query in queries for batch in self.session.stream(query)):
+                stream.write(conform(batch, schema, table or self.table))
+            added += stream.finish()
         return Change(schema=schema, add=added, remove=touched, overwrite=self.fresh)
 
 

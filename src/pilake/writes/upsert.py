@@ -3,6 +3,7 @@
 from pilake.errors import DataError
 from pilake.lake.commits import Change
 from pilake.lake.quoting import listed
+from pilake.writes.clustering import in_key_order
 from pilake.writes.target import Outcome, Target, differs, same
 
 
@@ -21,7 +22,8 @@ def write(target: Target, rows: str) -> Outcome:
     schema = target.schema_with(incoming)
     if stored is None:
         target.report.written = session.count("_load")
-        return Outcome(Change(schema=schema, add=target.files_of(schema, "FROM _load"), overwrite=target.fresh))
+        files = target.files_of(schema, in_key_order("FROM _load", key, schema))
+        return Outcome(Change(schema=schema, add=files, overwrite=target.fresh))
 
     present = session.scan(stored, target.candidates("_load", key), schema)
     unmentioned = [name for name in schema.names if name not in incoming.names]  # these keep their stored values
@@ -38,4 +40,4 @@ def write(target: Target, rows: str) -> Outcome:
         )
     if not target.report.written and schema.equals(stored.schema):
         return Outcome()
-    return Outcome(target.replacing(schema, "_changed", key, "FROM _changed"))
+    return Outcome(target.replacing(schema, "_changed", key, in_key_order("FROM _changed", key, schema)))

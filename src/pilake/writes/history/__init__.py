@@ -7,6 +7,7 @@
 from pilake.errors import DataError
 from pilake.lake.commits import Change
 from pilake.lake.quoting import listed
+from pilake.writes.clustering import in_key_order
 from pilake.writes.history import by_data, by_run
 from pilake.writes.history.load import Dimension, read_load
 from pilake.writes.target import Outcome, Target
@@ -23,7 +24,8 @@ def write(target: Target, rows: str) -> Outcome:
 
     outcome = Outcome()
     if dimension.as_of is None and stored is None:
-        files = target.files_of(dimension.schema, by_run.first_versions(dimension))
+        versions = in_key_order(by_run.first_versions(dimension), dimension.key, dimension.schema)
+        files = target.files_of(dimension.schema, versions)
         target.report.written = opened = sum(file.rows for file in files)
         outcome.change = Change(schema=dimension.schema, add=files, overwrite=target.fresh)
     else:
@@ -77,4 +79,5 @@ def _swap(target: Target, dimension: Dimension) -> Change | None:
     changed = session.keep("_keys", f"FROM _written UNION SELECT {key} FROM _old ANTI JOIN _versions USING (_sk)")
     if stored and not changed and schema.equals(stored.schema):
         return None
-    return target.replacing(schema, "_keys", dimension.key, f"{new} SEMI JOIN _keys USING ({key})")
+    versions = in_key_order(f"{new} SEMI JOIN _keys USING ({key})", dimension.key, schema)
+    return target.replacing(schema, "_keys", dimension.key, versions)

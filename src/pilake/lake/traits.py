@@ -1,0 +1,26 @@
+"""What a writer must know of a table, beyond its rows, to size its files and to fill its log."""
+
+from dataclasses import dataclass
+
+from pilake.pipeline.plan import Plan
+from pilake.pipeline.purposes import lineage, personal_of
+from pilake.pipeline.steps import DerivedStep, stored_name
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    patched: bool = False  # Runs rewrite the files that hold a changed row, so its files are kept small.
+    personal: bool = True  # Its values stay out of the log.
+
+
+UNKNOWN = Traits()
+
+
+def traits_of(plan: Plan, table: str) -> Traits:
+    """A table counts as personal unless the plan shows all that it is made from."""
+    steps = lineage(plan, table)
+    if not steps:
+        return UNKNOWN
+    mode = steps[0].spec.write_mode if isinstance(steps[0], DerivedStep) else None
+    hidden = any(stored_name(name) not in plan.owners for step in steps for name in step.inputs)
+    return Traits(patched=bool(mode and (mode.keyed or mode.grouped)), personal=hidden or any(map(personal_of, steps)))
