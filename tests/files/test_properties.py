@@ -10,7 +10,7 @@ from decimal import Decimal
 
 import pyarrow as pa
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from pilake.errors import DataError
@@ -68,6 +68,8 @@ def spelt(value, mark, grouped, days):
 )
 def test_a_csv_table_comes_back(small_blocks, table, dialect, style, encoding, title, notes, packed):
     names, rows = table
+    # Under two columns of text, a note with one comma is as good a row as any, and is rightly kept.
+    assume(not ("," in notes and dialect["delimiter"] == "," and names[1:] == ["text 0"]))
     text = io.StringIO()
     csv.writer(text, **dialect).writerows([names, *([spelt(value, *style) for value in row] for row in rows)])
     content = (title + text.getvalue() + notes).encode(encoding)
@@ -121,7 +123,7 @@ CELLS = st.sampled_from(
 @given(
     odd=st.lists(st.tuples(st.integers(15, 120), CELLS, CELLS), max_size=8),
     end=st.sampled_from(["\n", "\r\n", "\r"]),
-    usual=st.sampled_from(['plain,"q"', "plain,q", 'plain , " q" ', '5" nail ,q']),
+    usual=st.sampled_from(['plain,"q"', 'plain," q "', "plain,q", 'plain , " q" ', '5" nail ,q']),
     tidy=st.booleans(),
 )
 def test_the_fast_parser_agrees_with_the_lenient_one(small_blocks, odd, end, usual, tidy):

@@ -15,7 +15,7 @@ import typer
 from pilake import __version__
 from pilake.cli import commands
 from pilake.errors import PilakeError
-from pilake.startup import start_lightly
+from pilake.startup import reuse_freed_memory, start_lightly
 
 _FIRST = ("workspace", "run", "add", "query", "tables")
 
@@ -50,6 +50,7 @@ def _options(
 
 def main() -> None:
     start_lightly()
+    reuse_freed_memory()
     atexit.register(gc.freeze)  # skips the last collection, a tenth of a short command
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # unwind, so that jobs and stacks are stopped
     try:

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 
 def content(texts: pa.Array) -> bytes:
@@ -23,6 +25,24 @@ def holds(texts: pa.Array, needle: bytes) -> bool:
 
 def only(texts: pa.Array, allowed: bytes) -> bool:
     return not content(texts).translate(None, allowed)
+
+
+def starting_with(texts: pa.Array, character: bytes, *, longer_than: int = 0) -> int:
+    """How many values start with an ASCII character."""
+    data, starts, ends = _places(texts)
+    return int(np.count_nonzero((data.take(starts, mode="clip") == ord(character)) & (ends - starts > longer_than)))
+
+
+def ending_with(texts: pa.Array, character: bytes) -> int:
+    data, starts, ends = _places(texts)
+    return int(np.count_nonzero((data.take(ends - 1, mode="clip") == ord(character)) & (ends > starts)))
+
+
+def _places(texts: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int32], NDArray[np.int32]]:
+    """The array's bytes, of which there is at least one, and where each value starts and ends in them."""
+    _, offsets, data = texts.buffers()
+    bounds = np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset) if len(texts) else np.zeros(1, np.int32)
+    return np.frombuffer(data or b"\0", np.uint8), bounds[:-1], bounds[1:]
 
 
 def tried(texts: pa.Array, kind: pa.DataType) -> pa.Array | None:

@@ -4,13 +4,12 @@ import re
 from functools import cached_property
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
 from pilake.sources.file import quoting
-from pilake.sources.file.arrays import content
+from pilake.sources.file.arrays import ending_with, holds, starting_with
 from pilake.sources.file.reading import Layout
 from pilake.sources.lines import Dialect, Line, count_lines
 
@@ -27,12 +26,19 @@ class BlockParser:
         """`usual_width` is that of the first rows. The header alone, or the rows alone, may end in a delimiter."""
         self._dialect, self._layout = dialect, layout
         self._width = usual_width if usual_width in (layout.needed, len(layout.names) + 1) else len(layout.names)
+        self._padded = False  # An earlier block had spaces around its cells, so the next ones probably do too.
 
     def parse(self, block: bytes) -> pa.Table | None:
         """The rows of a block that ends with a line end, or None if one of them is not well formed."""
         dialect = self._dialect
         if not (dialect.quote and dialect.quote.encode() in block):
             return self._trimmed(self._as_wide_as_header(block))
+        if not self._padded and (quoted_spaces := quoting.quoted_edge_spaces(block, dialect)) is not None:
+            # If quotes account for every space at the edge of a cell, there is no padding to remove.
+            table = self._as_wide_as_header(block)
+            self._padded = bool(table and dialect.spaces and sum(map(_edge_spaces, table.columns)) != quoted_spaces)
+            if table is not None and not self._padded:
+                return table
         if (regular := quoting.regular(block, dialect)) is not None:
             return self._as_wide_as_header(regular)
         if not pc.match_substring_regex(pa.scalar(block, pa.binary()), self._with_bare_quotes).as_py():
@@ -90,7 +96,7 @@ class BlockParser:
     def _trimmed(self, table: pa.Table | None) -> pa.Table | None:
         """The same table, if no cell has spaces around it."""
         for position, chunks in enumerate(table.columns if table and self._dialect.spaces else ()):
-            if any(map(_is_padded, chunks.chunks)):
+            if _edge_spaces(chunks):
                 assert table is not None
                 column = pc.ascii_trim(chunks, " ")
                 if pc.min(pc.binary_length(column)).as_py() == 0:
@@ -126,11 +132,6 @@ class BlockParser:
             return None
 
 
-def _is_padded(texts: pa.Array) -> bool:
-    """Whether a cell starts or ends with a space."""
-    data = content(texts)
-    if b" " not in data:
-        return False
-    offsets = np.frombuffer(texts.buffers()[1], np.int32)[texts.offset : texts.offset + len(texts) + 1]
-    starts = offsets - offsets[0]
-    return any((np.frombuffer(data, np.uint8).take(at, mode="clip") == ord(" ")).any() for at in (starts, starts - 1))
+def _edge_spaces(column: pa.ChunkedArray) -> int:
+    """How many cells start with a space, plus how many end with one."""
+    return sum(starting_with(texts, b" ") + ending_with(texts, b" ") for texts in column.chunks if holds(texts, b" "))

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pilake.lake.types import TIMESTAMP
-from pilake.sources.file.arrays import completed, holds, tried
+from pilake.sources.file.arrays import completed, holds, starting_with, tried
 
 DAY_FIRST, MONTH_FIRST = "day-first", "month-first"
 PIVOT = 50  # two-digit years below it are in this century
@@ -116,7 +116,8 @@ def to_moments(texts: pa.Array, kind: pa.DataType, order: str, zone: str | None,
             return value.date() if value.time() == time() else None
         return _instant(value, zone)
 
-    if pc.any(pc.starts_with(texts, "0000")).as_py():  # Arrow takes the year 0, which nothing else can read.
+    # Arrow takes the year 0, which nothing else can read.
+    if starting_with(texts, b"0") and pc.any(pc.starts_with(texts, "0000")).as_py():
         texts = pc.if_else(pc.starts_with(texts, "0000"), None, texts)
     first = next((value.as_py() for value in texts[:20] if value.is_valid), "")
     done = _from_iso(texts, kind, zone, first) if re.match(r"\d{4}-\d\d-\d\d", first) else None

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pilake.sources.file.arrays import completed, holds, only, tried
+from pilake.sources.file.arrays import completed, holds, only, starting_with, tried
 from pilake.sources.file.reading import NATIVE
 
 _TYPED = str.maketrans("０１２３４５６７８９．，－\u2212\u2013\xa0\u202f\u2009’", "0123456789.,---   '")
@@ -87,10 +87,8 @@ def _plain(texts: pa.Array, kind: pa.DataType, mark: str, whole: bool) -> pa.Arr
     """The whole batch in one cast, if it has nothing but digits, a sign and the decimal mark."""
     if not only(texts, b"-0123456789" + (b"" if whole else mark.encode())):
         return None
-    if whole:
-        zeros = texts.filter(pc.starts_with(texts, "0"))
-        if (pc.max(pc.binary_length(zeros)).as_py() or 0) > 1 or holds(texts, b"-0"):
-            return None
+    if whole and (starting_with(texts, b"0", longer_than=1) or (holds(texts, b"-") and holds(texts, b"-0"))):
+        return None
     return _cast(pc.replace_substring(texts, ",", ".") if mark == "," and not whole else texts, kind)
 
 

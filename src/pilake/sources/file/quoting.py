@@ -9,6 +9,21 @@ from pilake.sources.lines import Dialect
 _SPACE, _LF, _CR = b" \n\r"
 
 
+def quoted_edge_spaces(block: bytes, dialect: Dialect) -> int | None:
+    """How many quoted cells start with a space, plus how many end with one. Only the quotes' neighbours are read.
+
+    None means that some quote is not doubled, and not at the very edge of a cell. The block must end with a line end.
+    """
+    data, quote = np.frombuffer(block, np.uint8), ord(dialect.quote)
+    quotes = np.flatnonzero(data == quote)
+    if len(quotes) % 2:
+        return None
+    outer = np.concatenate([data[quotes[0::2] - 1], data[quotes[1::2] + 1]])
+    inner = np.concatenate([data[quotes[0::2] + 1], data[quotes[1::2] - 1]])
+    at_edge = _is_edge(outer, dialect)
+    return int(np.count_nonzero(at_edge & (inner == _SPACE))) if (at_edge | (outer == quote)).all() else None
+
+
 def regular(block: bytes, dialect: Dialect) -> bytes | None:
     """The block without the padding around its cells, or None unless every quote opens, closes or is doubled.
 
@@ -19,10 +34,8 @@ def regular(block: bytes, dialect: Dialect) -> bytes | None:
     if len(quotes) % 2:
         return None
     if dialect.spaces and dialect.delimiter != " " and _has_padding(data, quotes, dialect):
-        data = _without_padding(data, dialect)
-        block, quotes = data.tobytes(), np.flatnonzero(data == ord(dialect.quote))
-    outer = np.concatenate([data[quotes[0::2] - 1], data[quotes[1::2] + 1]])
-    return block if (_is_edge(outer, dialect) | (outer == ord(dialect.quote))).all() else None
+        block = _without_padding(data, dialect).tobytes()
+    return None if quoted_edge_spaces(block, dialect) is None else block
 
 
 def has_quoted_cell(block: bytes, dialect: Dialect) -> bool:

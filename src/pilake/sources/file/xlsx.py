@@ -4,9 +4,9 @@ import re
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from typing import IO, Any
 
@@ -86,28 +86,29 @@ def _rows(sheet: Any, reading: Reading) -> Iterator[tuple[int, list[str]]]:
     every row's height in memory. So this uses the parser beneath it."""
     book = sheet.parent
     formats = {"date_formats": book._date_formats, "timedelta_formats": book._timedelta_formats}
+    format_of = cache(lambda style: ReadOnlyCell(sheet, 1, 1, None, style_id=style).number_format)
     with sheet._get_source() as xml:
         parser = WorkSheetParser(xml, sheet._shared_strings, data_only=True, epoch=book.epoch, **formats)
         rows = parser.parse()
         while True:
             with _explained(reading):
-                batch = [(number, _cells(sheet, row, reading.settings.tidy)) for number, row in islice(rows, 50)]
+                batch = [(number, _cells(row, format_of, reading.settings.tidy)) for number, row in islice(rows, 50)]
             if not batch:
                 return
             parser.row_dimensions.clear()
             yield from batch
 
 
-def _cells(sheet: Any, row: list[dict[str, Any]], tidy: bool) -> list[str]:
-    filled = {cell["column"]: _text(sheet, cell, tidy) for cell in row if cell["value"] is not None}
+def _cells(row: list[dict[str, Any]], format_of: Callable[[int], str], tidy: bool) -> list[str]:
+    filled = {cell["column"]: _text(cell, format_of, tidy) for cell in row if cell["value"] is not None}
     return [filled.get(column, "") for column in range(1, max(filled, default=0) + 1)]
 
 
-def _text(sheet: Any, cell: dict[str, Any], tidy: bool) -> str:
+def _text(cell: dict[str, Any], format_of: Callable[[int], str], tidy: bool) -> str:
     value = cell["value"]
     if isinstance(value, str):
         return cell_text(unescape(value) if "_x0" in value else value, tidy=tidy)
-    return cell_text(value, ReadOnlyCell(sheet, **cell).number_format, tidy=tidy)
+    return cell_text(value, format_of(cell["style_id"]), tidy=tidy)
 
 
 def _mention_formulas(reader: _Reader, sheet: Any, reading: Reading) -> None:
