@@ -5,7 +5,8 @@ loaded into bronze with no settings. Reading alone is compared with pyarrow's pa
 
     python -m benchmarks.files [--megabytes 1000] [--memory-megabytes 10000]
 
-`--shapes` compares, for each byte, the other shapes that people's files have, and many small files with DuckDB.
+`--shapes` compares, for each byte, the other shapes that people's files have, many small files with DuckDB, and a
+large workbook with openpyxl.
 """
 
 import argparse
@@ -159,16 +160,21 @@ def compare_small_files(folder, rows, rounds):
     return target(f"CPU, {SMALL_FILES:,} small files over DuckDB", statistics.median(ratios), at_most=3)
 
 
-def compare_workbook(folder, rows):
+def compare_workbook(folder, rows, rounds):
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet()
     for row in [NAMES, *([number, *row] for number, row in enumerate(rows))]:
         sheet.append(row)
     book.save(path := folder / "large.xlsx")
-    peer = measure([sys.executable, "-c", BARE_WORKBOOK, path])
-    # A sheet holds binary fractions, and openpyxl writes them with 16 digits, so the sum is right only to the cent.
-    cost = load(folder, path, BLOCK_ROWS, sum(row[6] for row in rows), "round(sum(valor), 2)")
-    print(f"openpyxl's loop over the cells: {peer}. Pilake costs {cost.cpu / peer.cpu:.2f} times that.")
+    ratios = []
+    for _ in range(rounds):
+        peer = measure([sys.executable, "-c", BARE_WORKBOOK, path])
+        print(f"openpyxl's loop over the cells: {peer}")
+        # A sheet holds binary fractions, and openpyxl writes them with 16 digits, so the sum is right only to the cent.
+        ratios.append(
+            load(folder, path, BLOCK_ROWS, sum(row[6] for row in rows), "round(sum(valor), 2)").cpu / peer.cpu
+        )
+    print(f"CPU, a workbook over openpyxl's loop: {statistics.median(ratios):.3g}")
 
 
 def main():
@@ -187,7 +193,7 @@ def main():
             if "small" in wanted:
                 met.append(compare_small_files(Path(name), rows, options.rounds))
             if "xlsx" in wanted:
-                compare_workbook(Path(name), rows)
+                compare_workbook(Path(name), rows, options.rounds)
         return 0 if all(met) else 1
     clean_lines, latin_lines = encoded(rows, ",", "utf-8"), encoded(map(brazilian, rows), ";", "latin-1")
     block_megabytes, block_sum = (sum(map(len, latin_lines)) + 8 * BLOCK_ROWS) / 1e6, sum(row[6] for row in rows)

@@ -22,7 +22,8 @@ from tests.nfe.documents import receipts
 from tests.support.project import Project
 from tests.support.servers import postgres_server
 
-PARTS = ["zip", "cores", "postgres", "folder", "memory"]
+PARTS = ["zip", "cores", "postgres", "folder", "memory", "listing"]
+LISTED = (50_000, 350_000)
 SAMPLE = 500  # documents for the peers
 
 
@@ -91,6 +92,23 @@ def load(folder, label, source, expected, cores, settings=None):
     return cost
 
 
+def listing(folder):
+    """Print what listing and remembering loose files takes. They hold no invoice, so nothing else hides it."""
+    (loose := folder / "listed").mkdir()
+    peaks, count = [], 0
+    for wanted in LISTED:
+        for number in range(count, wanted):
+            (loose / f"{number:044}-procNFe.xml").write_text("<other/>")
+        count = wanted
+        with tempfile.TemporaryDirectory(dir=folder) as root:
+            project = Project(root)
+            project.pipeline("bench", {"bronze": {"nfe": {"source": "nfe", "path": str(loose), "mode": "incremental"}}})
+            cost = measure([*PILAKE, "run", "bench"], cwd=root)
+        print(f"{count:,} loose files: {cost}", flush=True)
+        peaks.append(cost.peak_mib)
+    print(f"MiB for each 100,000 loose files: {(peaks[1] - peaks[0]) / (LISTED[1] - LISTED[0]) * 1e5:.1f}")
+
+
 def main():
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("--documents", type=int, default=125_000)
@@ -100,6 +118,10 @@ def main():
     parts, cores = set(options.only), sorted(os.sched_getaffinity(0))[:2]
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pilake-bench-")))
+        if "listing" in parts:
+            listing(folder)
+        if parts == {"listing"}:
+            return 0
         url = stack.enter_context(postgres_server()).url if "postgres" in parts else None
         totals, peers, ratios = generate(folder, options.documents, url, "folder" in parts), Peers(), defaultdict(list)
 

@@ -3,7 +3,7 @@
 python -m benchmarks.tpch [--scale 1] [--rounds 3] [--larger 10] [--keep FOLDER]
 
 The files come from tpchgen-cli, and the 22 queries from DuckDB's tpch extension. All three build the same 38 tables:
-dbt in a DuckDB file, the script as Parquet files, and Pilake in a folder and on MinIO. Each of Pilake's runs must give
+dbt in a DuckDB file, the script as Parquet files, and Pilake in a folder and on MinIO. In each round, Pilake must give
 the results that plain DuckDB gives over the same files.
 """
 
@@ -35,7 +35,7 @@ print(json.dumps({f"q{n:02}": sql.strip().rstrip(";") for n, sql in duckdb.sql("
 """
 BARE = """
 import sys, duckdb
-duckdb.connect().execute(open(sys.argv[1]).read())
+duckdb.connect().execute("SET enable_progress_bar = false").execute(open(sys.argv[1]).read())
 """
 PRICES = re.compile(r"\w+_(acctbal|\w*price|discount|tax|supplycost)")
 
@@ -53,13 +53,14 @@ class Warehouse:
         self._write_dbt_project()
         self._write_script()
 
-    def run_pilake(self, label, lake=None):
+    def run_pilake(self, label, lake=None, *, compared=True):
         """A first load, into a new folder or into the lake that these settings name."""
         shutil.rmtree(self.folder / "lake", ignore_errors=True)
         self.project.write(".env", "")
         self.project.settings(lake or {})
         cost = _measured(label, [*PILAKE, "run", "tpch"], self.folder)
-        self._compare()
+        if compared:
+            self._compare()
         return cost
 
     def run_pilake_again(self, label):
@@ -179,7 +180,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--scale", type=float, default=1, help="1 is about 1 GB of CSV")
     parser.add_argument("--rounds", type=int, default=3, help="each figure is the median of these")
-    parser.add_argument("--larger", type=float, help="also run Pilake alone, once, at this scale; 10 needs 20 GB")
+    parser.add_argument("--larger", type=float, help="also time Pilake alone, once, at this scale; 10 needs 20 GB")
     parser.add_argument("--keep", type=Path, help="a new folder to work in, which is left in place for profiling")
     options = parser.parse_args()
     with nullcontext(options.keep) if options.keep else tempfile.TemporaryDirectory() as folder:
@@ -187,7 +188,7 @@ def main():
             cost, met = compare_with_peers(Warehouse(Path(folder).resolve(), options.scale), minio, options.rounds)
         if options.larger:
             warehouse = Warehouse(Path(folder, "larger").resolve(), options.larger)
-            larger = warehouse.run_pilake(f"Pilake, at scale {options.larger:g}")
+            larger = warehouse.run_pilake(f"Pilake, at scale {options.larger:g}", compared=False)
             met += [
                 target("CPU of the larger scale", larger.cpu / cost.cpu, at_most=1.2 * options.larger / options.scale),
                 target("peak MiB of the larger scale", larger.peak_mib, at_most=1536),

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pilake.sources import locate
 from pilake.sources.nfe import file_log, files
 from pilake.sources.nfe.file_log import FileLog
 from tests.files.reading import zipped
@@ -19,6 +20,20 @@ def few(monkeypatch):
     monkeypatch.setattr(file_log, "MOST_NAMED", 2)
     monkeypatch.setattr(file_log, "_MOST_UNSORTED", 3)
     monkeypatch.setattr(files, "MOST_HELD", 3)
+    monkeypatch.setattr(locate, "MOST_NAMES_HELD", 3)
+
+
+def test_a_folder_that_is_sorted_on_disk_gives_the_same_files(project, monkeypatch, tmp_path):
+    for name in ["b.xml", "a/z.xml", "a.xml", "a-.xml", "é.xml", "\udce7.xml", "Z\n.xml", "10.xml", "9.xml", "😀.xml"]:
+        project.write(f"in/{name}", name.encode(errors="surrogateescape"))
+
+    def listed():
+        return [(file.name, file.digest()) for file in locate.each_file("in", project.workspace, tmp_path)]
+
+    on_disk = listed()
+    monkeypatch.setattr(locate, "MOST_NAMES_HELD", 100)
+    assert on_disk == listed() == sorted(on_disk)
+    assert len(on_disk) == 10
 
 
 @pytest.mark.parametrize("mode", ["incremental", "overwrite"])

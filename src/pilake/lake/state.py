@@ -87,6 +87,6 @@ def load_state(store: Store, table: str, pointer: int | None, version: int) -> S
             f"{table} has lost its state file {state_key(table, pointer)}.",
             "Put it back from a backup, or start the table again with `pilake drop`.",
         )
-    fields = json.loads(gzip.decompress(data))
+    fields = json.loads(gzip.decompress(data).decode())
     state = from_stored(State, fields)
     return replace(state, unknown={name: value for name, value in fields.items() if name not in vars(state)})

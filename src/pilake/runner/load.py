@@ -79,7 +79,7 @@ def start_load(
         run_id=run.id,
         scratch=writer.scratch / "source",
         report=report,
-        state=json.loads(json.dumps(load.cursor)),
+        state=_as_stored(load.cursor),
         schema=load.renaming.schema(writer.base.schema) if writer.base and not run.rebuild else None,
         repeated=repeated,
         restarting=run.rebuild or writer.state.reset,
@@ -88,6 +88,12 @@ def start_load(
     )
     context.scratch.mkdir()
     return load, spec, context
+
+
+def _as_stored(cursor: dict[str, Any]) -> dict[str, Any]:
+    """A copy of a cursor, as JSON gives it back. Its texts are shared, since a log of files may be a very long one."""
+    texts = {name: value for name, value in cursor.items() if type(name) is type(value) is str}
+    return {**json.loads(json.dumps(cursor | dict.fromkeys(texts))), **texts}
 
 
 class Load:
@@ -181,7 +187,7 @@ class Load:
         earlier = self._writer.state
         if self._checkpoint:
             cursor = self._checkpoint.state
-            self.cursor = json.loads(json.dumps(cursor() if callable(cursor) else cursor))
+            self.cursor = _as_stored(cursor() if callable(cursor) else cursor)
         state = replace(self._next_state(earlier, last), streams=together or {})
         state = self._drift.noted(state, whole=self._reads_all, last=last)
         sides = [

@@ -7,10 +7,10 @@ import re
 import time
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, groupby
+from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import IO
 
@@ -22,6 +22,7 @@ from pilake.lake.store import BucketStore
 from pilake.text import to_text
 from pilake.workspace import Workspace
 
+MOST_NAMES_HELD = 10_000  # A folder with more entries is sorted on disk.
 _WILDCARD = re.compile(r"[*?[]")
 # What Office, Windows, macOS and browsers leave beside people's files.
 LITTER = re.compile(
@@ -76,7 +77,7 @@ def locate(path: str, workspace: Workspace, scratch: Path, *, suffixes: Sequence
 
 
 def each_file(path: str, workspace: Workspace, scratch: Path, *, suffixes: Sequence[str] = ()) -> Iterator[Located]:
-    """The files of `locate`, one at a time. Memory then holds only the names in the folders that are being listed."""
+    """The files of `locate`, one at a time, in memory that does not grow with their number."""
     if is_web(path):
         from pilake.sources.download import Download
 
@@ -194,17 +195,36 @@ def _on_disk(root: Path, pattern: str, suffixes: Sequence[str], lake: str) -> It
 
 def _walk(folder: Path, depth: int | None, seen: set[str]) -> Iterator[list[str]]:
     """In the order of the files' paths. Follows links, but not in circles."""
-    with _explained(str(folder)), os.scandir(folder) as listing:
-        entries = (entry for entry in listing if not LITTER.fullmatch(entry.name))
-        names = [entry.name + "/" * entry.is_dir() for entry in entries if entry.is_file() or entry.is_dir()]
-    names.sort(key=_readable)
-    for name in names:
+    for name in _in_order(_names_in(folder)):
         if not name.endswith("/"):
             yield [name]
         elif depth != 1 and name != "lost+found/":
             above = seen | {os.path.realpath(folder)}
             if os.path.realpath(folder / name) not in above:
                 yield from ([name[:-1], *rest] for rest in _walk(folder / name, depth and depth - 1, above))
+
+
+def _names_in(folder: Path) -> Iterator[str]:
+    """Those of folders end in a slash."""
+    with _explained(str(folder)), os.scandir(folder) as listing:
+        entries = (entry for entry in listing if not LITTER.fullmatch(entry.name))
+        yield from (entry.name + "/" * entry.is_dir() for entry in entries if entry.is_file() or entry.is_dir())
+
+
+def _in_order(names: Iterator[str]) -> Iterator[str]:
+    first = list(islice(names, MOST_NAMES_HELD))
+    if len(first) < MOST_NAMES_HELD:
+        yield from sorted(first, key=_readable)
+        return
+    import sqlite3
+
+    # A database with no name is a temporary file, of which SQLite keeps a few megabytes in memory.
+    with closing(sqlite3.connect("", check_same_thread=False)) as database:
+        database.execute("CREATE TABLE names (readable, name)")
+        rows = ((_readable(name), os.fsencode(name)) for name in chain(first, names))
+        database.executemany("INSERT INTO names VALUES (?, ?)", rows)
+        for (name,) in database.execute("SELECT name FROM names ORDER BY readable, rowid"):
+            yield os.fsdecode(name)
 
 
 def _in_bucket(store: BucketStore, pattern: str, suffixes: Sequence[str], prefix: str) -> Iterator[Located]:

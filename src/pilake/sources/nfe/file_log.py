@@ -5,11 +5,12 @@ from hashlib import blake2b
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pilake.sources.locate import Located
 
 MOST_NAMED = 1000  # So many files are kept by name, for people who look at the state. Later ones are packed.
-_MOST_UNSORTED = 20_000
+_MOST_UNSORTED = 10_000
 _NUMBER = np.dtype("<u8")
 
 
@@ -48,7 +49,7 @@ class FileLog:
     def add(self, name: str, entry: list[Any]) -> None:
         if len(entry) > 2 and name not in self._named and self._find(name):
             self._sort()
-            self._packed = np.ascontiguousarray(self._packed[:, self._packed[0] != np.uint64(_hash(name))])
+            self._forget(np.array([_hash(name)], _NUMBER))
         if len(entry) > 2 or name in self._named or len(self._named) < MOST_NAMED:
             self._named[name] = entry
             return
@@ -58,7 +59,7 @@ class FileLog:
 
     def state(self) -> dict[str, Any]:
         self._sort()
-        packed = {"packed": base64.b64encode(self._packed.tobytes()).decode()} if self._packed.size else {}
+        packed = {"packed": base64.b64encode(self._packed.data).decode()} if self._packed.size else {}
         return {"files": self._named, **packed}
 
     def _find(self, name: str) -> tuple[int, int] | None:
@@ -72,10 +73,16 @@ class FileLog:
 
     def _sort(self) -> None:
         if self._unsorted:
-            new = np.array([(key, *entry) for key, entry in self._unsorted.items()], _NUMBER).T
-            both = np.concatenate([new, self._packed], axis=1)
-            _, newest = np.unique(both[0], return_index=True)
-            self._packed, self._unsorted = np.ascontiguousarray(both[:, newest]), {}
+            new = np.array(sorted((key, *entry) for key, entry in self._unsorted.items()), _NUMBER).T
+            self._forget(new[0])
+            merged = np.insert(self._packed, self._packed[0].searchsorted(new[0]), new, axis=1)
+            self._packed, self._unsorted = np.ascontiguousarray(merged), {}
+
+    def _forget(self, keys: NDArray[np.uint64]) -> None:
+        """Remove these names' entries. It copies the log only if it holds one of them."""
+        starts, ends = self._packed[0].searchsorted(keys), self._packed[0].searchsorted(keys, side="right")
+        if (ends > starts).any():
+            self._packed = np.ascontiguousarray(np.delete(self._packed, starts[ends > starts], axis=1))
 
 
 def _hash(text: str) -> int:
