@@ -148,6 +148,7 @@ class Settings:
     master_redis_port = Setting(PORT, "6379", "The port of the master's Redis.")
     master_s3_port = Setting(PORT, "9000", "The port of the master's MinIO.")
     wait_notice_minutes = Setting(NUMBER, "60", "A longer wait for a worker sends a notice, and another each day.")
+    backup_max_age = Setting(PERIOD, "48h", "An older backup counts as a fault and sends a notice, or 0 for never.")
     wait_notice_webhook = Setting(TEXT, "", "The connection to which that notice is posted.")
     wait_notice_email = Setting(WORDS, "", "The addresses to which that notice is mailed.")
     wake_broadcast = Setting(TEXT, "255.255.255.255", "Where the packets that wake a worker go.")

@@ -2,6 +2,8 @@
 
 import email
 import email.policy
+import html
+import re
 import secrets
 import shutil
 from contextlib import contextmanager
@@ -13,6 +15,7 @@ from minio import MinioAdmin
 from minio.credentials import StaticProvider
 
 from pilake.lake.store import BucketStore
+from pilake.serving.page import LakePage
 from tests.support.tools import ROOT, free_port, missing
 
 BROWSER_FLAGS = [
@@ -39,6 +42,13 @@ def edit(project, pipeline, change):
 def add_order(project, number, price):
     header = "id,store_id,ordered_on,product,quantity,unit_price"
     project.write(f"examples/shop/orders/{number}.csv", f"{header}\n{number},1,2026-04-01,x,1,{price}\n")
+
+
+def shown(project, table=None):
+    """The text of the Lake page, or of a table's own."""
+    status, page = LakePage(project.workspace).html(table)
+    assert status == 200, page
+    return " ".join(html.unescape(re.sub(r"<[^>]+>", " ", page.replace("<wbr>", ""))).split())
 
 
 def worker_lake(minio):
@@ -96,9 +106,9 @@ def chromium():
             browser.close()
 
 
-def new_page(browser, width=1360, height=900):
+def new_page(browser, width=1360, height=900, **options):
     """A page with no cookies. `page.loaded` lists the addresses that answered it."""
-    page = browser.new_context(viewport={"width": width, "height": height}).new_page()
+    page = browser.new_context(viewport={"width": width, "height": height}, **options).new_page()
     page.set_default_timeout(180_000)
     page.loaded = []
     page.on("response", lambda response: page.loaded.append(response.url))

@@ -16,6 +16,8 @@ from pilake.cluster.gateway import IMAGE_FILE, PARSED_FILE, SETTINGS_FILE
 from pilake.cluster.settings import MasterSettings, update_dotenv
 from pilake.errors import ConfigError, PilakeError, TransientError
 from pilake.lake.readers import limit_reader_key
+from pilake.lake.store import open_store
+from pilake.lake.summaries import remove_hidden_previews
 from pilake.pipeline.loading import load_plan
 from pilake.private_files import write_private
 from pilake.settings import Settings
@@ -141,8 +143,11 @@ class Master:
 
     def _publish(self, packed: bytes) -> str:
         if self.settings.has_minio:  # first, so that no worker writes a table that Superset should no longer read
+            workspace = Workspace(self.root)
+            plan = load_plan(workspace)
             root = self.settings.typed.master_minio_user, self.settings.typed.master_minio_password
-            limit_reader_key(self.settings.for_this_machine(), load_plan(Workspace(self.root)), *root)
+            limit_reader_key(self.settings.for_this_machine(), plan, *root)
+            remove_hidden_previews(open_store(workspace), plan, workspace.settings)
         write_private(self.settings.shared / SETTINGS_FILE, json.dumps(self.settings.for_workers()))
         return code.Shelf(self.settings.shared).add(packed)
 

@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote
@@ -14,6 +14,7 @@ from deltalake.transaction import AddAction, RemoveAction, create_table_with_add
 
 from pilake.errors import ConflictError
 from pilake.lake.catalog import Lake
+from pilake.lake.descriptions import Descriptions
 from pilake.lake.snapshot import DataFile, Snapshot
 from pilake.lake.state import APP_ID, State, save_state
 from pilake.lake.statistics import as_json
@@ -35,6 +36,7 @@ class Change:
     blind: bool = False  # does not depend on the table's rows, so it may follow another tool's commit
     data_change: bool = True
     note: dict[str, Any] = field(default_factory=dict)  # shown by `pilake history`
+    descriptions: Descriptions = field(default_factory=Descriptions)  # They go wherever the schema is written.
 
 
 def commit(lake: Lake, table: str, base: Snapshot | None, change: Change, state: State) -> Snapshot:
@@ -73,6 +75,21 @@ def restore(lake: Lake, base: Snapshot, version: int, state: State) -> Snapshot:
     return lake.stored(base.name) or base
 
 
+def describe(lake: Lake, base: Snapshot, texts: Mapping[str | None, str]) -> Snapshot:
+    """Set the description of each column, or with None of the table. delta-rs takes a commit for each."""
+    options: Any = {
+        "commit_properties": _properties(None, {"operation": "describe"}),
+        "post_commithook_properties": _HOOKS,
+    }
+    with lake.explained(base.name):
+        for column, text in texts.items():
+            if column is None:
+                base.delta.alter.set_table_description(text, **options)
+            else:
+                base.delta.alter.set_column_metadata(column, {"comment": text}, **options)
+    return lake.require(base.name)
+
+
 def _only_others_rows_added(base: Snapshot, latest: Snapshot, change: Change) -> bool:
     """Every commit of Pilake's has a new state, so an equal one means that only another tool has written."""
     wanted = {column.name: column.type for column in change.schema}
@@ -97,7 +114,7 @@ def _use_all_statistics(base: Snapshot) -> None:
 
 def _attempt(lake: Lake, table: str, base: Snapshot | None, change: Change, pointer: int) -> None:
     now = int(time.time() * 1000)
-    schema = Schema.from_arrow(change.schema)
+    schema = Schema.from_arrow(change.descriptions.added_to(change.schema))
     added = [AddAction(quote(f.path), f.size, {}, now, change.data_change, as_json(f)) for f in change.add]
     options: Any = {"commit_properties": _properties(pointer, change.note), "post_commithook_properties": _HOOKS}
     if base and len(change.schema) > 32:
@@ -107,6 +124,7 @@ def _attempt(lake: Lake, table: str, base: Snapshot | None, change: Change, poin
             lake.uri(table),
             schema,
             added,
+            description=change.descriptions.of_table or None,
             configuration=_CONFIGURATION,
             storage_options=lake.store.delta_options(),
             **options,

@@ -67,13 +67,24 @@ def at_version(lake: Lake, table: str, version: int) -> Snapshot:
 def restore_table(lake: Lake, table: str, version: int) -> Snapshot:
     """Bring back a version's rows and progress. Later versions stay in the history, so this too can be undone."""
     main_table(lake, table)
+    undone: dict[str, Any] = {}  # The last run's checks and warnings are about rows that are no longer there.
     with scratch_folder(lake.workspace) as scratch, writing(lake, table, scratch) as writer:
         if writer.base is None or writer.base.version != version:
             earlier = at_version(lake, table, version)
             earlier.state = replace(earlier.state, seen=_under_present_names(lake, earlier.state, writer.state))
             writer.restore(earlier)
+            now = datetime.now(UTC).isoformat(timespec="seconds")
+            undone = {
+                "checks": [],
+                "stored_checks": [],
+                "run": {"table": table, "restored": version},
+                "changed_at": now,
+            }
     restored = lake.require(table)
-    update_summary(lake.store, table, **table_facts(restored))
+    for side in family(lake, table)[1:]:
+        if lake.store.get(summary_key(side.name)):
+            update_summary(lake.store, side.name, **table_facts(side), **undone)
+    update_summary(lake.store, table, **table_facts(restored), **undone)
     return restored
 
 
@@ -117,6 +128,7 @@ def drop_table(lake: Lake, table: str) -> None:
             lake.store.delete_folder(folder)
             lake.store.delete([summary_key(member.name)])
         lake.store.delete_folder(f"{WORK}/{table}")
+        lake.store.delete([summary_key(table)])  # A table whose only run failed has nothing else.
 
 
 def reset_state(lake: Lake, table: str) -> None:

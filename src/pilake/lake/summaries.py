@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any
 from pilake.lake.layout import SUMMARIES
 from pilake.lake.report import Report
 from pilake.lake.store import Store
+from pilake.settings import Settings
 from pilake.tax_ids import with_cpfs_masked
 
 if TYPE_CHECKING:
     from pilake.lake.snapshot import Snapshot
+    from pilake.pipeline.plan import Plan
 
 
 def summary_key(table: str) -> str:
@@ -27,15 +29,49 @@ def read_summary(store: Store, table: str) -> dict[str, Any]:
 
 
 def update_summary(store: Store, table: str, **fields: Any) -> None:
-    store.put(summary_key(table), json.dumps({**read_summary(store, table), "table": table, **fields}).encode())
+    """What was read from a table's files goes when those files do, as after an erasure or a `restore`."""
+    summary = read_summary(store, table)
+    if "files" in fields and fields["files"] != summary.get("files"):
+        summary |= {"preview": None, "shown": None}
+    store.put(summary_key(table), json.dumps({**summary, "table": table, **fields}).encode())
+
+
+def remove_hidden_previews(store: Store, plan: "Plan", settings: Settings) -> None:
+    """Take out of every summary what the pipeline files and the settings no longer allow to be shown."""
+    from pilake.pipeline.details import why_no_rows, why_private
+    from pilake.pipeline.purposes import datasets_of
+
+    for entry in list(store.entries(SUMMARIES)):
+        table = entry.key.removeprefix(f"{SUMMARIES}/").removesuffix(".json")
+        summary = read_summary(store, table) if table.startswith(("bronze.", "silver.", "gold.")) else {}
+        if not (details := summary.get("details")):
+            continue
+        preview, no_rows = summary.get("preview") or {}, why_no_rows(settings, plan, table)
+        was_personal = any(datasets_of(plan, step) for step in preview.get("lineage", []))
+        if (was_personal or why_private(plan, table)) and not details["private"]:
+            details = {**details, "sql": "", "private": True}
+        elif not (no_rows and (preview.get("rows") or not details["no_rows"])):
+            continue
+        details = {**details, "no_rows": no_rows or "It drew on personal data."}
+        update_summary(store, table, details=details, preview=None, described=False)
 
 
 def table_facts(snapshot: "Snapshot") -> dict[str, Any]:
+    """`files` stays the same through compaction. `described` is unset, so that the next run looks at the rows."""
+    from pilake.lake.contents import files_sum
     from pilake.lake.names import original_name
     from pilake.lake.types import describe
 
     columns = [{"name": c.name, "type": describe(c.type), "original": original_name(c)} for c in snapshot.schema]
-    return {"rows": snapshot.rows, "bytes": snapshot.size, "version": snapshot.version, "columns": columns}
+    return {
+        "rows": snapshot.rows,
+        "bytes": snapshot.size,
+        "version": snapshot.version,
+        "columns": columns,
+        "side": bool(snapshot.state.parent),
+        "files": f"{files_sum(snapshot.files, snapshot.state):x}",
+        "described": False,
+    }
 
 
 def write_facts(report: Report, snapshot: "Snapshot") -> dict[str, int]:
@@ -47,6 +83,8 @@ def write_facts(report: Report, snapshot: "Snapshot") -> dict[str, int]:
 def run_facts(report: Report, error: str | None, earlier: dict[str, Any]) -> dict[str, Any]:
     now = datetime.now(UTC).isoformat(timespec="seconds")
     error = with_cpfs_masked(error) if error and report.personal else error
+    if report.personal:  # A check with no name goes by its condition, which may single somebody out.
+        report = replace(report, checks=[replace(one, name=with_cpfs_masked(one.name)) for one in report.checks])
     facts: dict[str, Any] = {"run": asdict(replace(report, on_progress=None)), "ran_at": now, "error": error}
     if report.checks or report.changed:
         facts["checks"] = [asdict(check) for check in report.checks]

@@ -14,6 +14,7 @@ import pyarrow as pa
 from pilake.errors import PilakeError
 from pilake.lake.catalog import Lake
 from pilake.lake.commits import Change, commit, restore
+from pilake.lake.descriptions import Descriptions
 from pilake.lake.layout import table_folder
 from pilake.lake.locks import Confirm, hold_lock
 from pilake.lake.parquet import ParquetFiles
@@ -33,6 +34,7 @@ class TableWriter:
         self.scratch = scratch
         self.confirm = confirm
         self.traits = traits
+        self.descriptions = Descriptions()  # The main table's.
         self._streams: list[ParquetFiles] = []
         self._sides: dict[str, Snapshot | None] = {}
         self.base = lake.stored(table)
@@ -104,6 +106,8 @@ class TableWriter:
         if self.traits.personal:
             change = replace(change, add=[without_values(file) for file in change.add])
         self.confirm()
+        if table == self.table:
+            change = replace(change, descriptions=self.descriptions)
         return commit(self.lake, table, base, change, state)
 
     def _settle(self, table: str) -> Snapshot | None:

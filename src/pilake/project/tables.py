@@ -8,6 +8,7 @@ from pilake.errors import ConfigError
 from pilake.lake import management
 from pilake.lake.catalog import Lake
 from pilake.lake.scratch import scratch_folder
+from pilake.lake.summaries import read_summary
 from pilake.pipeline.loading import is_declared, load_plan
 from pilake.workspace import Workspace
 
@@ -47,7 +48,11 @@ def list_versions(workspace: Workspace, table: str) -> list[management.Version]:
 
 def restore_version(workspace: Workspace, table: str, version: int) -> tuple[int, int]:
     """Gives the table's new version and its number of rows."""
-    restored = management.restore_table(Lake(workspace), table, version)
+    from pilake.runner.summaries import renew_previews
+
+    lake = Lake(workspace)
+    restored = management.restore_table(lake, table, version)
+    renew_previews(lake, load_plan(workspace), [table])
     return restored.version, restored.rows
 
 
@@ -69,6 +74,8 @@ def dropped_with(workspace: Workspace, table: str) -> dict[str, int]:
     """The rows of each table that `drop_table` would remove: the table itself and its side tables."""
     lake = Lake(workspace)
     members = management.family(lake, table)
+    if not members and read_summary(lake.store, table):  # Its runs have all failed.
+        return {table: 0}
     if not members:
         lake.require(table)
     if members[0].name == table:

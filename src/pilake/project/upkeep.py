@@ -1,11 +1,15 @@
 """Trims, compacts and prunes the lake's tables."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import timedelta
 
-from pilake.errors import ConfigError
+from pilake.errors import ConfigError, PilakeError
+from pilake.lake.catalog import Lake
+from pilake.lake.summaries import remove_hidden_previews
 from pilake.pipeline.loading import load_plan
 from pilake.project.unexpected import explained, has_personal_data
+from pilake.runner.summaries import renew_previews
 from pilake.upkeep import maintain as maintenance
 from pilake.upkeep.maintain import SAFE_RETENTION, Upkeep, retention_of
 from pilake.workspace import Workspace
@@ -17,8 +21,16 @@ def maintain(
     workspace: Workspace, retention: timedelta, *, tables: Sequence[str] = (), dry_run: bool = False
 ) -> Iterator[Upkeep]:
     """Yields each table's figures. One that fails does not hold up the others."""
-    with explained(workspace, "Upkeep", personal=has_personal_data(load_plan(workspace))):
-        yield from maintenance.maintain(workspace, retention, tables=tables, dry_run=dry_run)
+    plan, maintained = load_plan(workspace), []
+    with explained(workspace, "Upkeep", personal=has_personal_data(plan)):
+        for done in maintenance.maintain(workspace, retention, tables=tables, dry_run=dry_run):
+            maintained.append(done.table)
+            yield done
+        if not dry_run:
+            with suppress(PilakeError, OSError):  # On a full disk, what was freed matters more.
+                lake = Lake(workspace)
+                remove_hidden_previews(lake.store, plan, workspace.settings)
+                renew_previews(lake, plan, maintained)
 
 
 def maintain_unattended(workspace: Workspace) -> Iterator[Upkeep]:

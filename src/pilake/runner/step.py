@@ -11,15 +11,13 @@ from pilake.lake.disk_guard import DiskGuard
 from pilake.lake.recovery_marker import require_whole
 from pilake.lake.report import Report, log
 from pilake.lake.scratch import scratch_folder
-from pilake.lake.summaries import read_summary, run_facts, table_facts, update_summary, write_facts
 from pilake.lake.traits import traits_of
-from pilake.lake.workers import leave_worker_summary
 from pilake.lake.writing import writing
-from pilake.pipeline.steps import DerivedStep, SourceStep, Step, stored_name
+from pilake.pipeline.steps import DerivedStep, SourceStep, Step
 from pilake.runner.context import Run
-from pilake.runner.freshness import check_freshness
 from pilake.runner.partial_rebuild import rebuild_matching
 from pilake.runner.skipping import reason_to_skip
+from pilake.runner.summaries import descriptions_of, summarise
 
 CONFLICT_ATTEMPTS = 5
 
@@ -32,7 +30,7 @@ def skip_step(run: Run, step: Step, report: Report) -> bool:
     if report.skipped:
         report.seconds = time.monotonic() - start
         with suppress(PilakeError, OSError):
-            _summarise(run, step, lake, report, None)
+            summarise(run.plan, step, lake, report, None)
     return bool(report.skipped)
 
 
@@ -55,7 +53,7 @@ def run_step(run: Run, step: Step, report: Report | None = None) -> Report:
         report.seconds = time.monotonic() - start
         with suppress(PilakeError, OSError):  # a summary is never worth a failed run
             for part in step.parts or [step]:
-                _summarise(run, part, lake, report, error)
+                summarise(run.plan, part, lake, report, error)
     return report
 
 
@@ -64,6 +62,7 @@ def _attempts(run: Run, step: Step, lake: Lake, report: Report) -> None:
     for attempt in range(1, CONFLICT_ATTEMPTS + 1):
         try:
             with scratch_folder(run.workspace) as scratch, writing(lake, step.outputs[0], scratch, traits) as writer:
+                writer.descriptions = descriptions_of(step)
                 if run.where:
                     rebuild_matching(run, step, writer, report)
                 elif isinstance(step, SourceStep) and step.parts:
@@ -82,25 +81,3 @@ def _attempts(run: Run, step: Step, lake: Lake, report: Report) -> None:
                 raise
             log.info("Another writer changed %s. Starting again from its commit.", step.table)
             vars(report).update(vars(Report(step.table, on_progress=report.on_progress, personal=report.personal)))
-
-
-def _summarise(run: Run, step: Step, lake: Lake, report: Report, error: str | None) -> None:
-    earlier = read_summary(lake.store, step.outputs[0])
-    freshness = earlier.get("freshness") if error else check_freshness(step, lake, report)
-    facts = {
-        "pipeline": step.pipeline,
-        "inputs": sorted(set(map(stored_name, step.inputs))),
-        **run_facts(report, error, earlier),
-    }
-    main = None if error else lake.stored(step.outputs[0])
-    # A run that changed nothing still makes up for one that was killed between its commit and its summary.
-    if main and not report.changed and main.version == earlier.get("version"):
-        main = None
-    own = table_facts(main) if main else {}
-    if main and report.changed and report.table == step.table:
-        own["write"] = write_facts(report, main)
-    for table in step.outputs[1:]:
-        if side := main and lake.side(table, main):
-            update_summary(lake.store, table, step=step.table, **facts, **table_facts(side))
-    update_summary(lake.store, step.outputs[0], step=step.table, freshness=freshness, **facts, **own)
-    leave_worker_summary(run.workspace)

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 Reads = dict[str, list[str]]
 
-HEIGHT, ROW, GAP, LETTER, PADDING = 40, 50, 34, 7.2, 22
-MAX_LETTERS = 30
+HEIGHT, ROW, GAP, LETTER, PADDING = 40, 50, 34, 7.4, 22
 
 
 @dataclass(frozen=True)
@@ -34,8 +33,8 @@ class Picture:
 
 
 def _label(name: str) -> str:
-    own = name.partition(".")[2]
-    return own if len(own) <= MAX_LETTERS else own[: MAX_LETTERS - 1] + "…"
+    """It is never cut, since long names often differ in a single letter."""
+    return name.partition(".")[2]
 
 
 def _reach(start: str, *graphs: Reads) -> set[str]:

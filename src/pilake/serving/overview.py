@@ -12,6 +12,7 @@ from pilake.lake.store import BucketStore, Store
 from pilake.workspace import Workspace
 
 VIEWS = f"{SUMMARIES}/views/all.json"
+BACKUP = f"{SUMMARIES}/backup.json"
 MAX_BYTES = 4 << 20  # of one summary
 
 
@@ -22,7 +23,10 @@ class Table:
     step: str
     pipeline: str
     inputs: list[str]
-    rows: int | None  # None until it is first written
+    rows: int | None  # What its name shows. None until it is first written.
+    exact: bool  # If not, its name shows at most that many.
+    stored_rows: int  # In bronze, those of all loads.
+    side: bool  # It is written with another table, which is the main one of its step.
     size: int
     columns: int
     changed: datetime | None
@@ -67,9 +71,10 @@ class Machine:
 @dataclass
 class Overview:
     tables: dict[str, Table] = field(default_factory=dict)
-    rejects: dict[str, int] = field(default_factory=dict)  # the rows that were set aside, by table
+    rejects: dict[str, Table] = field(default_factory=dict)  # by the main table of their step
     views: dict[str, list[str]] = field(default_factory=dict)  # what each one reads
     workers: list[Machine] = field(default_factory=list)
+    backup: datetime | None = None
     unreadable: list[str] = field(default_factory=list)
 
 
@@ -91,21 +96,21 @@ class Summaries:
             known[entry.key] = (entry.etag, item)
             match item:
                 case Table() if item.name.endswith("_rejects"):
-                    found.rejects[item.step] = item.rows or 0
+                    found.rejects[item.step] = item
                 case Table():
                     found.tables[item.name] = item
                 case Machine():
                     found.workers.append(item)
+                case datetime():
+                    found.backup = item
                 case dict():
                     found.views |= item
                 case _:
                     found.unreadable.append(entry.key)
         self._known = known
-        # A source such as nfe writes several tables, and none has the name of the step. Its first one shows them.
-        first = {table.step: table.name for table in reversed(found.tables.values())}
-        found.rejects = {
-            step if step in found.tables else first.get(step, step): n for step, n in found.rejects.items()
-        }
+        # A source such as nfe writes several tables, and none has the name of the step. Its main one shows them.
+        main = {table.step: table.name for table in reversed(found.tables.values()) if not table.side}
+        found.rejects = {main[step]: rejects for step, rejects in found.rejects.items() if step in main}
         return found
 
     def details(self, table: Table) -> dict[str, Any]:
@@ -113,11 +118,13 @@ class Summaries:
         summary: dict[str, Any] = json.loads(self.store.get(table.key) or b"{}")
         return summary
 
-    def _read(self, key: str) -> Table | Machine | dict[str, list[str]] | None:
+    def _read(self, key: str) -> Table | Machine | datetime | dict[str, list[str]] | None:
         try:
             facts = json.loads(self.store.get(key) or b"{}")
             if key == VIEWS:
                 return {name: [str(read) for read in view["reads"]] for name, view in facts.items()}
+            if key == BACKUP:
+                return _moment(facts["at"])
             if key.startswith(f"{SUMMARIES}/workers/"):
                 return _machine(facts)
             return _table(key, facts) if "table" in facts else {}
@@ -132,13 +139,18 @@ def _moment(text: str | None) -> datetime | None:
 def _table(key: str, facts: dict[str, Any]) -> Table:
     run = facts.get("run") or {}
     checks = facts.get("checks") or run.get("checks") or []
+    name, stored = str(facts["table"]), int(facts.get("rows", 0))
+    shown = facts.get("shown") or {"rows": stored, "exact": not (stored and name.startswith("bronze."))}
     return Table(
-        name=str(facts["table"]),
+        name=name,
         key=key,
         step=str(facts.get("step") or facts["table"]),
         pipeline=str(facts.get("pipeline", "")),
         inputs=[str(name) for name in facts.get("inputs", [])],
-        rows=int(facts["rows"]) if "rows" in facts else None,
+        rows=int(shown["rows"]) if "rows" in facts else None,
+        exact=bool(shown["exact"]),
+        stored_rows=stored,
+        side=bool(facts.get("side", "step" in facts and "freshness" not in facts)),  # Older summaries do not say.
         size=int(facts.get("bytes", 0)),
         columns=len(facts.get("columns", [])),
         changed=_moment(facts.get("changed_at")),

@@ -1,14 +1,17 @@
 """The HTML of the Lake page."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
 from pilake.errors import PilakeError
 from pilake.lake.store import open_store
-from pilake.serving.declared import unowned
+from pilake.serving.declared import Declared, declared
 from pilake.serving.lineage import Reads, all_pictures, picture_of
-from pilake.serving.overview import Overview, Summaries, own_disk
+from pilake.serving.machines import worker_cards
+from pilake.serving.overview import Overview, Summaries, Table, own_disk
+from pilake.serving.table_view import table_view
 from pilake.serving.templating import render
 from pilake.units import format_size
 from pilake.workspace import Workspace
@@ -25,33 +28,59 @@ class LakePage:
     def html(self, table: str | None = None) -> tuple[int, str]:
         """The HTTP status and the page: of the whole lake, or of one table."""
         try:
-            lake = self._summaries.overview()
+            lake, blocks = self._summaries.overview(), declared(self.workspace)
+            unowned = _set_apart_unowned(lake, blocks)
             if table is None:
-                return 200, self._whole(lake)
+                return 200, self._whole(lake, unowned)
             if table not in lake.tables:
                 return 404, _render("message.html", message=f"The lake has no table {table}.")
-            facts = self._summaries.details(lake.tables[table])
+            return 200, self._one(lake, lake.tables[table], blocks, unowned=table in unowned)
         except (PilakeError, OSError) as error:
             return 503, _render("message.html", message=f"The lake cannot be read. {error}")
-        picture = picture_of(table, _reads(lake))
-        shown = lake.tables[table]
-        return 200, _render(
-            "table.html", lake=lake, table=shown, facts=facts, picture=picture, unowned=unowned(self.workspace, [shown])
+
+    def _one(self, lake: Overview, table: Table, blocks: Declared | None, *, unowned: bool) -> str:
+        facts, rejects = self._summaries.details(table), lake.rejects.get(table.name)
+        rejected = self._summaries.details(rejects) if rejects and rejects.rows else {}
+        return _render(
+            "table.html",
+            lake=lake,
+            table=table,
+            rejects=rejects,
+            facts=facts,
+            view=table_view(table.step, facts, rejected, blocks, previews=self.workspace.settings.previews),
+            picture=picture_of(table.name, _reads(lake)),
+            unowned=unowned,
         )
 
-    def _whole(self, lake: Overview) -> str:
+    def _whole(self, lake: Overview, unowned: set[str]) -> str:
         tables = sorted(lake.tables.values(), key=lambda table: not table.error)  # what failed comes first
         layers = {layer: [table for table in tables if table.layer == layer] for layer in ("gold", "silver", "bronze")}
+        workers, no_states = worker_cards(lake.workers)
+        limit = self.workspace.settings.backup_max_age
         return _render(
             "lake.html",
             lake=lake,
             url=self._summaries.store.url,
             tables=tables,
             layers=layers,
-            unowned=unowned(self.workspace, tables),
+            unowned=unowned,
             pictures=all_pictures(_reads(lake)),
             disk=own_disk(self.workspace, self._summaries.store),
+            workers=workers,
+            no_states=no_states,
+            backup_is_old=bool(limit) and not (lake.backup and datetime.now(UTC) - lake.backup <= limit),
         )
+
+
+def _set_apart_unowned(lake: Overview, blocks: Declared | None) -> set[str]:
+    """Gives the tables that no pipeline writes. No run will mend their failures, so those are no longer shown."""
+    unowned = {table.name for table in lake.tables.values() if blocks is not None and table.step not in blocks}
+    for name in unowned:
+        if lake.tables[name].rows is None:
+            del lake.tables[name]
+        else:
+            lake.tables[name] = replace(lake.tables[name], error="", due=None)
+    return unowned
 
 
 def _reads(lake: Overview) -> Reads:

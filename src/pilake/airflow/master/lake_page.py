@@ -22,6 +22,11 @@ def lake_app(root: Path) -> dict[str, Any]:
     return {"name": "Lake", "app": _LakeApp(root), "url_prefix": "/lake"}
 
 
+def lake_redirect() -> dict[str, Any]:
+    """For a plugin's `fastapi_root_middlewares`. The app's prefix matches only with a slash after it."""
+    return {"name": "Lake", "middleware": _AddSlash}
+
+
 def lake_view() -> dict[str, Any]:
     """For a plugin's `external_views`: the entry in Airflow's menu."""
     light, dark = (f"data:image/svg+xml,{quote(_ICON.format(colour))}" for colour in ("#4a9bd8", "#8fc3f0"))
@@ -40,6 +45,20 @@ def _base() -> str:
     from airflow.configuration import conf
 
     return urlsplit(conf.get("api", "base_url", fallback="") or "").path.rstrip("/")
+
+
+class _AddSlash:
+    def __init__(self, app: Any) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        app = self._app
+        if scope["type"] == "http" and scope["path"] in ("/lake", f"{scope.get('root_path', '')}/lake"):
+            from fastapi.responses import RedirectResponse
+
+            query = scope["query_string"].decode("latin-1")
+            app = RedirectResponse(f"lake/?{query}" if query else "lake/")
+        await app(scope, receive, send)
 
 
 class _LakeApp:

@@ -21,5 +21,17 @@ function filter(text) {
 
 addEventListener("DOMContentLoaded", () => {
   for (const time of document.querySelectorAll("time")) time.title = new Date(time.dateTime).toLocaleString();
-  document.getElementById("filter")?.addEventListener("input", (event) => filter(event.target.value));
+  for (const box of document.querySelectorAll(".box.chosen")) {
+    const pictures = box.closest(".pictures"), own = box.getBoundingClientRect(), room = pictures.getBoundingClientRect();
+    pictures.scrollBy(own.left - room.left - (room.width - own.width) / 2, own.top - room.top - (room.height - own.height) / 2);
+  }
+  const input = document.getElementById("filter");
+  if (!input) return;
+  // The text is kept in the browser's history, so that Back brings it back together with its effect.
+  input.value = history.state?.filter ?? "";
+  if (input.value) filter(input.value);
+  input.addEventListener("input", () => {
+    filter(input.value);
+    history.replaceState({ filter: input.value }, "");
+  });
 });
