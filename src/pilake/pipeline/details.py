@@ -42,7 +42,8 @@ def details_of(workspace: Workspace, plan: Plan, step: Step) -> Details:
     elif isinstance(step, DerivedStep):
         made_by = f"{step.spec.code_key}: {getattr(step.spec, step.spec.code_key)}"
     elif isinstance(step, SourceStep):
-        made_by = f"source: {step.spec.source}"
+        job = getattr(step.spec, "job", None)
+        made_by = f"source: {step.spec.source}" + (f", job: {job}" if job else "")
     return Details(
         description=step.spec.description,
         column_descriptions=step.spec.column_descriptions,
