@@ -133,5 +133,10 @@ def _repeats(column: pa.ChunkedArray) -> bool:
     """Whether a dictionary would pay. Building one for distinct values is much of the cost of writing."""
     if pa.types.is_nested(column.type):
         return False
+    if pa.types.is_dictionary(column.type):
+        return True
     sample = column.slice(0, 4096)
-    return pa.types.is_dictionary(column.type) or len(sample.unique()) <= 0.9 * len(sample)
+    share = len(sample.unique()) / len(sample)
+    # A rising id, such as the order's in each of its lines, never comes back once its short run has ended.
+    rises = pa.types.is_integer(column.type) and share > 0.1 and sample.equals(sample.sort())
+    return share <= 0.9 and not rises
