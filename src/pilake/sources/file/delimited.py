@@ -127,11 +127,12 @@ def _windows(file: IO[bytes]) -> list[bytes]:
 
 def _probe_rows(windows: list[bytes], dialect: Dialect, layout: Layout) -> list[list[str]]:
     splitter = Dialect(dialect.delimiter, dialect.quote)
-    rows = []
-    for window in windows:
-        if b"\0" not in window:
-            lines = splitter.split(glimpse(window.lstrip(_CONTINUATIONS))).lines[1:-1]
-            rows += [
-                line.cells for line in lines if len(line.cells) == len(layout.names) and line.cells != layout.header
-            ]
-    return rows
+    parser = BlockParser(splitter, layout, len(layout.names))
+    rows: list[list[str]] = []
+    for text in (glimpse(window.lstrip(_CONTINUATIONS)) for window in windows if b"\0" not in window):
+        whole_lines = text[text.find("\n") + 1 : text.rfind("\n") + 1]
+        if whole_lines and (table := parser.parse(whole_lines.encode())) is not None:
+            rows += map(list, zip(*(column.fill_null("").to_pylist() for column in table.columns), strict=True))
+        else:
+            rows += [line.cells for line in splitter.split(text).lines[1:-1]]
+    return [row for row in rows if len(row) == len(layout.names) and row != layout.header]
