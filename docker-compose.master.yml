@@ -2,7 +2,8 @@
 # Put changes in docker-compose.master.override.yml, which an upgrade leaves alone.
 #
 # The services use the machine's own network: Wake-on-LAN needs that, the machine's firewall applies,
-# and Docker runs no proxy for each port. The memory limits add up to 768 MiB, with no swap.
+# and Docker runs no proxy for each port. `pilake master init` sizes the memory limits to the board.
+# On one of 1 GB they add up to 768 MiB. No service may swap.
 name: pilake-master
 
 x-service: &service
@@ -14,7 +15,7 @@ x-service: &service
   logging: {driver: json-file, options: {max-size: 5m, max-file: "2"}}
 
 # Docker writes to the disk after every check, so they are rare.
-x-health: &health {interval: 30s, timeout: 20s, retries: 4, start_period: 15m}
+x-health: &health {interval: 60s, timeout: 20s, retries: 3, start_period: 15m}
 
 # With the USB disk missing, a service refuses to start instead of starting empty.
 x-folder: &folder {type: bind, bind: {create_host_path: false}}
@@ -38,21 +39,21 @@ services:
       - {<<: *folder, source: "${PILAKE_MASTER_DATA}/postgres", target: /data}
       - postgres-socket:/run/postgresql
     healthcheck: {<<: *health, test: [CMD, pg_isready, -q, -U, postgres]}
-    mem_limit: 64m
-    memswap_limit: 64m
+    mem_limit: ${PILAKE_MASTER_POSTGRES_LIMIT:-64m}
+    memswap_limit: ${PILAKE_MASTER_POSTGRES_LIMIT:-64m}
 
   redis:
     <<: *service
     command: >-
       redis --port ${PILAKE_MASTER_REDIS_PORT:-6379} --dir /data --appendonly yes --save ""
-      --maxmemory 8mb --maxmemory-policy noeviction --tcp-keepalive 60
+      --maxmemory 8mb --maxmemory-policy noeviction --tcp-keepalive 60 --hz 2
     environment:
       REDISCLI_AUTH: ${PILAKE_MASTER_REDIS_PASSWORD:?run pilake master init}
     volumes:
       - {<<: *folder, source: "${PILAKE_MASTER_DATA}/redis", target: /data}
     healthcheck: {<<: *health, test: "redis-cli -p ${PILAKE_MASTER_REDIS_PORT:-6379} ping | grep -q PONG"}
-    mem_limit: 16m
-    memswap_limit: 16m
+    mem_limit: ${PILAKE_MASTER_REDIS_LIMIT:-16m}
+    memswap_limit: ${PILAKE_MASTER_REDIS_LIMIT:-16m}
 
   minio:
     <<: *service
@@ -75,8 +76,8 @@ services:
     healthcheck:
       <<: *health
       test: curl -fsk http${PILAKE_MASTER_TLS:+s}://127.0.0.1:${PILAKE_MASTER_S3_PORT:-9000}/minio/health/live
-    mem_limit: 152m
-    memswap_limit: 152m
+    mem_limit: ${PILAKE_MASTER_MINIO_LIMIT:-152m}
+    memswap_limit: ${PILAKE_MASTER_MINIO_LIMIT:-152m}
 
   # Runs once: makes the bucket, and the key that reaches nothing else.
   bucket:
@@ -94,8 +95,8 @@ services:
       AWS_SECRET_ACCESS_KEY: ${AWS_SECRET_ACCESS_KEY}
       GOMEMLIMIT: 12MiB
       HOME: /tmp
-    mem_limit: 24m
-    memswap_limit: 24m
+    mem_limit: ${PILAKE_MASTER_BUCKET_LIMIT:-24m}
+    memswap_limit: ${PILAKE_MASTER_BUCKET_LIMIT:-24m}
 
   # Migrates the database, then runs the API server, the scheduler (with Pilake's gateway) and the DAG processor
   # as forks of one process, so that they share their libraries' memory. A part that dies is started again.
@@ -133,8 +134,8 @@ services:
       test: >-
         wget -qO- --no-check-certificate
         http${PILAKE_MASTER_TLS:+s}://127.0.0.1:${PILAKE_MASTER_UI_PORT:-8080}/api/v2/monitor/health | grep -qv unhealthy
-    mem_limit: 512m
-    memswap_limit: 512m
+    mem_limit: ${PILAKE_MASTER_AIRFLOW_LIMIT:-512m}
+    memswap_limit: ${PILAKE_MASTER_AIRFLOW_LIMIT:-512m}
 
 volumes:
   postgres-socket:

@@ -147,6 +147,8 @@ class Settings:
     master_gateway_port = Setting(PORT, "8081", "The port at which workers join, report and fetch code.")
     master_redis_port = Setting(PORT, "6379", "The port of the master's Redis.")
     master_s3_port = Setting(PORT, "9000", "The port of the master's MinIO.")
+    master_memory = Setting(BYTES, "", "The memory to which the master's limits are sized, if not all of the board's.")
+    master_command_memory = Setting(BYTES, "", "What a `pilake` command may take on the master, if not what is free.")
     wait_notice_minutes = Setting(NUMBER, "60", "A longer wait for a worker sends a notice, and another each day.")
     backup_max_age = Setting(PERIOD, "48h", "An older backup counts as a fault and sends a notice, or 0 for never.")
     wait_notice_webhook = Setting(TEXT, "", "The connection to which that notice is posted.")
@@ -192,6 +194,11 @@ class Settings:
 
     # These are only passed to Compose files, which hold the same defaults. Docker checks them.
     master_minio_image = Setting(TEXT, "", "An image of MinIO to use in place of Pilake's own.")
+    master_airflow_limit = Setting(TEXT, "512m", "The memory limit of the master's Airflow.")
+    master_minio_limit = Setting(TEXT, "152m", "The memory limit of the master's MinIO.")
+    master_postgres_limit = Setting(TEXT, "64m", "The memory limit of the master's PostgreSQL.")
+    master_redis_limit = Setting(TEXT, "16m", "The memory limit of the master's Redis.")
+    master_bucket_limit = Setting(TEXT, "24m", "The memory limit of the container that makes the lake's bucket.")
     worker_image = Setting(TEXT, "pilake-worker", "The image of a worker's container.")
     worker_slots = Setting(TEXT, "2", "How many tasks a worker runs at once.")
     worker_memory = Setting(TEXT, "4g", "The memory limit of a worker's own container.")

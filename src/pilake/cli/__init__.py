@@ -14,6 +14,7 @@ import typer
 
 from pilake import __version__
 from pilake.cli import commands
+from pilake.cli.master_memory import within_master_memory
 from pilake.errors import PilakeError
 from pilake.startup import reuse_freed_memory, start_lightly
 
@@ -54,7 +55,8 @@ def main() -> None:
     atexit.register(gc.freeze)  # skips the last collection, a tenth of a short command
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # unwind, so that jobs and stacks are stopped
     try:
-        build_app()(prog_name="pilake")
+        with within_master_memory():
+            build_app()(prog_name="pilake")
     except PilakeError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(error.exit_code)

@@ -14,6 +14,7 @@ from pilake.cluster.engine import docker, env_file, require_engine
 from pilake.cluster.files import extract
 from pilake.cluster.gateway import IMAGE_FILE, PARSED_FILE, SETTINGS_FILE
 from pilake.cluster.settings import MasterSettings, update_dotenv
+from pilake.cluster.sizing import size_master
 from pilake.errors import ConfigError, PilakeError, TransientError
 from pilake.lake.readers import limit_reader_key
 from pilake.lake.store import open_store
@@ -70,6 +71,8 @@ class Master:
                 "Run `pilake master upgrade`.",
             )
         require_engine()
+        self.say(size_master(self.root))  # The disk may have moved to another board since `pilake master init`.
+        self.settings = MasterSettings(self.root)
         content = self.stage()
         self.say("Building the images. The first time takes several minutes.")
         services = (f"--file={self.context / 'services.Dockerfile'}", f"--tag={images.image('services')}")

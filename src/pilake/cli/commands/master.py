@@ -36,6 +36,7 @@ def init(
 ) -> None:
     """Write the master's settings and secrets to .env. Run it again to change an option; the secrets stay."""
     from pilake.cluster.settings import initialize, is_master
+    from pilake.cluster.sizing import size_master
 
     if sys.platform != "linux":
         raise ConfigError("The master runs on Linux.", "Use this machine as a worker.")
@@ -45,6 +46,7 @@ def init(
     found = _master()
     found.renew_certificate()
     typer.echo(f"The secrets are in {workspace.root / '.env'}: keep a copy. The data goes to {found.settings.data}.")
+    typer.echo(size_master(workspace.root))
     if first and lake.is_dir():
         typer.echo(f"The lake is now {found.settings.typed.lake}. The one in {lake} stays as it is.")
     _show_login(found)
