@@ -4,14 +4,17 @@ Both run in containers of the same images on a real Docker engine, with the same
 a deployment, runs and the reading of a log. Stock is Airflow's three commands in three containers, with
 the default settings of Airflow (its example DAGs off), PostgreSQL, Redis and MinIO, and no memory limits.
 
-    python -m benchmarks.master [IDLE_SECONDS]
+    python -m benchmarks.master [IDLE_SECONDS] [--only examples|many|slow]...
 """
 
+import argparse
 import json
 import sys
 import threading
 import time
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import datetime
 
 import psutil
 import yaml
@@ -23,6 +26,8 @@ from tests.support.tools import wait_for
 
 EXAMPLES = ("shop",)
 MANY = 50
+SETTLING_SECONDS = 15
+SCENARIOS = ("examples", "many", "slow")
 # What makes Airflow work on this cluster, and notice a deployment soon. The rest is left at Airflow's default.
 STOCK_CFG = """
 [core]
@@ -122,6 +127,19 @@ def hold_to(host, cores):
         (folder / "cpu.cfs_quota_us").write_text(str(int(cores * 100_000) if cores else -1))
 
 
+@dataclass(frozen=True)
+class Figures:
+    peak_mib: float
+    idle_cpu: float  # seconds a minute
+    start_seconds: float  # from a trigger on the idle master to the start of the run's first task
+
+
+def seconds_to_start(airflow, pipeline):
+    asked = time.time()
+    starts = [task["start_date"] for task in airflow.run(pipeline).values() if task["start_date"]]
+    return min(datetime.fromisoformat(start).timestamp() for start in starts) - asked
+
+
 def measure(cluster, label, pipelines, idle_seconds, files=None):
     airflow, host = cluster.airflow, cluster.master
     with peak_of(host) as samples:
@@ -132,52 +150,70 @@ def measure(cluster, label, pipelines, idle_seconds, files=None):
             task = next(iter(airflow.finish(name, run, 1800)))
         seconds = time.monotonic() - start
         assert "Filling up" in airflow.log(name, run, task)
+    time.sleep(SETTLING_SECONDS)
     before = counters(host)
     time.sleep(idle_seconds)
     cpu, written = ((after - first) * 60 / idle_seconds for first, after in zip(before, counters(host), strict=True))
     samples.append(memory_mib(host))
+    waited = seconds_to_start(airflow, pipelines[-1])
     print(
         f"{label}: peak {max(samples):.0f} MiB, runs {seconds:.0f} s, {oom_kills(host)} OOM kills; idle "
-        f"{samples[-1]:.0f} MiB, {cpu:.1f} CPU-s and {written / 1e6:.2f} MB written a minute",
+        f"{samples[-1]:.0f} MiB, {cpu:.1f} CPU-s and {written / 1e6:.2f} MB written a minute; "
+        f"a trigger then starts in {waited:.1f} s",
         flush=True,
     )
-    return max(samples)
+    return Figures(max(samples), cpu, waited)
 
 
-def main(idle_seconds=60):
+def many_pipelines():
     text = "bronze:\n  many_{0}: {{source: file, path: examples/shop/stores.csv}}\n"
     text += "silver:\n  many_{0}: {{sql: SELECT * FROM bronze.many_{0}}}\n"
     text += "gold:\n  many_{0}: {{sql: SELECT count(*) AS n FROM silver.many_{0}}}\n"
-    many = {f"dags/pipelines/many_{n}.yml": text.format(n) for n in range(MANY)}
-    some = ("many_0", f"many_{MANY - 1}")
+    return {f"dags/pipelines/many_{n}.yml": text.format(n) for n in range(MANY)}
+
+
+def measure_all(cluster, label, scenarios, idle_seconds):
+    found, many, some = {}, many_pipelines(), ("many_0", f"many_{MANY - 1}")
+    if "examples" in scenarios:
+        found["examples"] = measure(cluster, label, EXAMPLES, idle_seconds)
+    if "many" in scenarios:
+        found["many"] = measure(cluster, f"{label}, {MANY} more pipelines", some, idle_seconds, many)
+    if "slow" in scenarios:
+        hold_to(cluster.master, 0.25)
+        found["slow"] = measure(cluster, f"{label}, {MANY} more, a quarter of a core", some, idle_seconds, many)
+        hold_to(cluster.master, None)
+    return found
+
+
+def main(idle_seconds, scenarios):
+    peers = {name: "many" if name == "slow" else name for name in scenarios}  # Stock is never held back.
     with Cluster() as cluster:
         (cluster.root / "dags/pilake_upkeep.py").unlink()  # nothing may start by itself while the master is idle
         shop = (cluster.root / "dags/pipelines/shop.yml").read_text()
         cluster.write("dags/pipelines/shop.yml", shop.replace("\nschedule:", "\n#"))
         cluster.start()
         cluster.join("pc", "--slots 3 --no-build")
-        few = measure(cluster, "Pilake", EXAMPLES, idle_seconds)
-        ours = measure(cluster, f"Pilake, {MANY} more pipelines", some, idle_seconds, many)
-        hold_to(cluster.master, 0.25)
-        slow = measure(cluster, f"Pilake, {MANY} more pipelines, a quarter of a core", some, idle_seconds)
-        hold_to(cluster.master, None)
-        kills = oom_kills(cluster.master)
+        ours = measure_all(cluster, "Pilake", scenarios, idle_seconds)
+        met = [target("OOM kills", oom_kills(cluster.master), at_most=0)]
 
-        for path in many:
-            (cluster.root / path).unlink()
+        for path in many_pipelines():
+            (cluster.root / path).unlink(missing_ok=True)
         cluster.deploy()
         switch_to_stock(cluster)
         wait_for(lambda: not cluster.pilake("master", "deploy", check=False).returncode, "stock Airflow", 600, 2)
-        stock_few = measure(cluster, "Stock", EXAMPLES, idle_seconds)
-        stock = measure(cluster, f"Stock, {MANY} more pipelines", some, idle_seconds, many)
-    met = [
-        target("peak, against stock", few / stock_few, at_most=0.75),
-        target(f"with {MANY} more pipelines", ours / stock, at_most=0.75),
-        target("and on a quarter of a core", slow / stock, at_most=0.75),
-        target("OOM kills", kills, at_most=0),
-    ]
+        stock = measure_all(cluster, "Stock", set(peers.values()), idle_seconds)
+    for name, found in ours.items():
+        met += [
+            target(f"{name}: peak, against stock", found.peak_mib / stock[peers[name]].peak_mib, at_most=0.75),
+            target(f"{name}: idle CPU, against stock", found.idle_cpu / stock[peers[name]].idle_cpu, at_most=0.4),
+            target(f"{name}: seconds until a trigger starts", found.start_seconds, at_most=15),
+        ]
     return 0 if all(met) else 1
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    parser = argparse.ArgumentParser()
+    parser.add_argument("idle_seconds", nargs="?", type=int, default=60)
+    parser.add_argument("--only", action="append", choices=SCENARIOS)
+    options = parser.parse_args()
+    sys.exit(main(options.idle_seconds, options.only or SCENARIOS))

@@ -34,6 +34,7 @@ NAMED_BY_WORKSPACES = (
     "pilake.airflow.lake_page.lake_app",
     "pilake.airflow.lake_page.lake_view",
     "pilake.airflow.launcher.main",
+    "pilake.airflow.master.flower.Labels",
     "pilake.cluster.agent",
 )
 
@@ -69,7 +70,7 @@ def patched(tmp_path, version):
 
 @pytest.mark.slow
 def test_the_pinned_airflow_gets_every_patch(tmp_path):
-    assert patched(tmp_path, "") == ("", 1, "LazyApiProcessor")
+    assert patched(tmp_path, "") == ("", 1, "RestingProcessor")
 
 
 @pytest.mark.slow

@@ -24,6 +24,12 @@ def trigger_in_browser(cluster, page, dag):
     return run["dag_run_id"]
 
 
+def in_database(cluster, sql):
+    """Run SQL in Airflow's database, and give the result as text."""
+    psql = ("psql", "--username=postgres", "--quiet", "--tuples-only", "--no-align", "--set=ON_ERROR_STOP=1")
+    return cluster.in_master("postgres", *psql, input=sql).stdout.strip()
+
+
 class SlowApi(ThreadingHTTPServer):
     """Serves ids 1 to ROWS. A request for the second half sets `reached`, and waits for `release`."""
 

@@ -12,7 +12,7 @@ from pilake.cluster.files import point
 from pilake.errors import TransientError
 from pilake.settings import Settings, environment
 
-RETRY_SECONDS = 300  # A task that starts while the master restarts asks for its code for this long.
+RETRY_SECONDS = 600  # A task that starts while the master restarts asks for its code for this long.
 
 
 class DeployedCode(BaseDagBundle):

@@ -4,6 +4,7 @@ Most of an Airflow process is imported code. This process imports it once and th
 and the DAG processor, which share those pages. A part that dies is forked again.
 """
 
+import ctypes
 import gc
 import json
 import os
@@ -17,7 +18,10 @@ from functools import partial
 from pathlib import Path
 
 from pilake.airflow.master import patches
+from pilake.airflow.master.signals import api_signals
 from pilake.settings import Settings
+
+_PR_SET_THP_DISABLE = 41
 
 
 def main() -> None:
@@ -25,6 +29,8 @@ def main() -> None:
     home = Path(os.environ["AIRFLOW_HOME"])
     home.mkdir(mode=0o700, exist_ok=True)
     (home / "passwords.json").write_text(json.dumps({"admin": os.environ.pop(Settings.master_admin_password.name)}))
+    # A huge page is 2 to 32 MiB, and the kernel would make them out of pages that the forks share.
+    ctypes.CDLL(None).prctl(_PR_SET_THP_DISABLE, 1, 0, 0, 0)
     # A collection now would leave gaps in the shared memory pages. Each fork would fill them, and so copy the pages.
     gc.disable()
     patches.apply()
@@ -34,7 +40,7 @@ def main() -> None:
         time.sleep(5)
     supervise(
         {
-            "api-server": partial(_airflow, "api-server"),
+            "api-server": _api_server,
             "scheduler": _scheduler,
             "dag-processor": partial(_airflow, "dag-processor"),
         }
@@ -91,6 +97,11 @@ def _airflow(*arguments: str) -> None:
     sys.argv = ["airflow", *arguments]
     parsed = get_parser().parse_args(arguments)
     parsed.func(parsed)
+
+
+def _api_server() -> None:
+    api_signals.set_serving(False)  # One that was killed could not say so.
+    _airflow("api-server")
 
 
 def _scheduler() -> None:

@@ -1,11 +1,12 @@
 """The changes that the master makes to Airflow before it forks Airflow's parts. docs/airflow.md lists them.
 
-Those that only save memory depend most on Airflow's internals, so they are made only on versions that are tested.
+Most depend on Airflow's internals, so they are made only on versions that are tested.
 """
 
 import importlib
-from functools import cached_property
 from typing import Any
+
+from pilake.airflow.master.signals import api_signals
 
 TESTED_VERSIONS = ("3.3",)
 SHARED_MODULES = (
@@ -32,17 +33,19 @@ def apply() -> None:
     if ".".join(version.split(".")[:2]) not in TESTED_VERSIONS:
         print(
             f"Pilake's master is tested with Airflow {' and '.join(TESTED_VERSIONS)}, and this is {version}. "
-            "It starts without the patches that save memory, so it needs more than its usual limit. Raise the "
+            "It starts without the patches that fit it to a small board, so it needs more memory. Raise the "
             "airflow service's mem_limit and memswap_limit in docker-compose.master.override.yml, or put back "
             "the constraints.txt that Pilake ships.",
             flush=True,
         )
-        _replace_dag_processor(save_memory=False)
+        _replace_dag_processor(tested=False)
         return
     _serve_one_api_version()
-    _replace_dag_processor(save_memory=True)
+    _replace_dag_processor(tested=True)
+    _replace_scheduler()
     _load_shared_code()
     _build_tasks_api_once()
+    _admit_few_requests()
 
 
 def _serve_one_api_version() -> None:
@@ -75,30 +78,36 @@ def _build_tasks_api_once() -> None:
     server.create_task_execution_api_app = tasks.create_task_execution_api_app = built
 
 
-def _replace_dag_processor(*, save_memory: bool) -> None:
+def _admit_few_requests() -> None:
+    from airflow.api_fastapi import app as server
+
+    from pilake.airflow.master.admission import Admission
+
+    create = server.create_app
+
+    def create_app(apps: str = "all") -> Any:
+        app = create(apps=apps)
+        app.add_middleware(Admission, signals=api_signals)
+        return app
+
+    server.create_app = create_app
+
+
+def _replace_scheduler() -> None:
+    from airflow.cli.commands import scheduler_command
+
+    from pilake.airflow.master.scheduler import RestingScheduler
+
+    scheduler_command.SchedulerJobRunner = RestingScheduler  # type: ignore[misc]
+
+
+def _replace_dag_processor(*, tested: bool) -> None:
     """Every version gets `DeploymentProcessor`, because `pilake master deploy` waits for its report."""
-    import httpx
     from airflow.cli.commands import dag_processor_command
-    from airflow.sdk.api.client import Client
 
-    from pilake.airflow.master.processor import DeploymentProcessor
+    from pilake.airflow.master.processor import DeploymentProcessor, RestingProcessor
 
-    class LazyApiProcessor(DeploymentProcessor):
-        """Starts the processor's own copy of the tasks' API only when a DAG file asks it for something."""
-
-        @cached_property
-        def client(self) -> Client:
-            api = self._api_server
-
-            class LazyTransport(httpx.BaseTransport):
-                def handle_request(self, request: httpx.Request) -> httpx.Response:
-                    return api.transport.handle_request(request)
-
-            client = Client(base_url=None, token="", dry_run=True, transport=LazyTransport())
-            client.base_url = httpx.URL("http://in-process.invalid./")
-            return client
-
-    processor = LazyApiProcessor if save_memory else DeploymentProcessor
+    processor = RestingProcessor if tested else DeploymentProcessor
     dag_processor_command.DagFileProcessorManager = processor  # type: ignore[misc]
 
 

@@ -1,19 +1,25 @@
 """Airflow's DAG processor, made to read all of a new deployment at once and to say when it has."""
 
 import json
+import time
+from functools import cached_property
 from pathlib import Path
 
+import httpx
 from airflow.dag_processing.manager import DagFileInfo, DagFileProcessorManager
 from airflow.models import DagModel
 from airflow.models.errors import ParseImportError
+from airflow.sdk.api.client import Client
 from airflow.utils.session import create_session
 from sqlalchemy import select, update
 
+from pilake.cluster.code import Shelf
 from pilake.cluster.gateway import PARSED_FILE
 from pilake.private_files import write_private
 from pilake.settings import environment
 
 BUNDLE = "pilake"
+REST_SECONDS = 9  # A callback, or a click on Reparse, waits at most this.
 
 
 class DeploymentProcessor(DagFileProcessorManager):
@@ -33,6 +39,32 @@ class DeploymentProcessor(DagFileProcessorManager):
         else:
             self._queued = self._reported = version
             _report(version)
+
+
+class RestingProcessor(DeploymentProcessor):
+    """Between deployments it only watches for the next. It starts its copy of the tasks' API on first use."""
+
+    def _service_processor_sockets(self, timeout: float | None = 1.0) -> None:
+        """Airflow waits here for the rest of each second, and then asks the database for work again."""
+        if not (self._processors or self._file_queue):
+            shelf, until = Shelf(Path(environment.local_dir)), time.monotonic() + REST_SECONDS
+            while (deployed := shelf.current()) == self._reported and time.monotonic() < until:
+                time.sleep(1)
+            if deployed != self._bundle_versions.get(BUNDLE):
+                self.request_bundle_refresh(BUNDLE)
+        super()._service_processor_sockets(timeout)
+
+    @cached_property
+    def client(self) -> Client:
+        api = self._api_server
+
+        class LazyTransport(httpx.BaseTransport):
+            def handle_request(self, request: httpx.Request) -> httpx.Response:
+                return api.transport.handle_request(request)
+
+        client = Client(base_url=None, token="", dry_run=True, transport=LazyTransport())
+        client.base_url = httpx.URL("http://in-process.invalid./")
+        return client
 
 
 def _report(version: str) -> None:
