@@ -27,7 +27,8 @@ def mysql_server():
         options += ["--performance-schema=OFF", *(["--user=root"] if os.getuid() == 0 else [])]
         subprocess.run([daemon, *options, "--initialize-insecure"], check=True, capture_output=True)
         (folder / "init.sql").write_text(
-            f"CREATE USER tester@'127.0.0.1' IDENTIFIED BY '{password}';\nGRANT ALL ON *.* TO tester@'127.0.0.1';\n"
+            f"CREATE USER tester@'127.0.0.1' IDENTIFIED BY '{password}';\n"
+            "GRANT ALL ON *.* TO tester@'127.0.0.1' WITH GRANT OPTION;\n"
         )
         command = [daemon, *options, "--bind-address=127.0.0.1", f"--port={port}", f"--socket={folder}/socket"]
         command += [f"--init-file={folder}/init.sql", "--skip-name-resolve", "--default-time-zone=-03:00"]
@@ -50,7 +51,8 @@ def mariadb_server(also_on=None):
         options += ["--innodb-flush-log-at-trx-commit=0", *(["--user=root"] if os.getuid() == 0 else [])]
         subprocess.run([install, *options, "--skip-test-db"], check=True, capture_output=True)
         (folder / "init.sql").write_text(
-            f"CREATE USER tester@'{client}' IDENTIFIED BY '{password}';\nGRANT ALL ON *.* TO tester@'{client}';\n"
+            f"CREATE USER tester@'{client}' IDENTIFIED BY '{password}';\n"
+            f"GRANT ALL ON *.* TO tester@'{client}' WITH GRANT OPTION;\n"
         )
         command = [daemon, *options, f"--bind-address={addresses}", f"--port={port}", f"--socket={folder}/socket"]
         command += [f"--init-file={folder}/init.sql", "--skip-name-resolve", "--default-time-zone=-03:00"]

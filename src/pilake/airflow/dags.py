@@ -7,6 +7,7 @@ from typing import Any
 import pendulum
 from airflow.sdk import DAG, AssetAny, TaskGroup
 
+from pilake.airflow.exports import add_export_tasks
 from pilake.airflow.failures import FailureNotice
 from pilake.airflow.operators import TableOperator, table_asset
 from pilake.airflow.serving import add_publish_task, report_dags
@@ -87,4 +88,5 @@ def _build(workspace: Workspace, plan: Plan, name: str, dag_file: str) -> DAG:
             users.setdefault(stack, []).append(tasks[step.table])
     add_stack_tasks(users, workspace=workspace.root, dag=dag)
     add_publish_task(dag, plan, workspace, tasks)
+    add_export_tasks(dag, plan, workspace, tasks)
     return dag

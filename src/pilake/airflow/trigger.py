@@ -9,7 +9,7 @@ from pilake.errors import ConfigError
 from pilake.pipeline.params import MAX_CHARACTERS, RUN_OPTIONS
 from pilake.pipeline.plan import Plan
 from pilake.pipeline.problems import suggestion
-from pilake.pipeline.steps import Step
+from pilake.pipeline.steps import ExportStep, Step
 
 if TYPE_CHECKING:
     from pilake.project.request import Request
@@ -40,7 +40,7 @@ def form_fields(plan: Plan, name: str) -> dict[str, Param]:
     return fields | {key: Param(False, type="boolean", description=text) for key, text in _SWITCHES.items()}
 
 
-def request_of(context: Context, step: Step) -> "Request":
+def request_of(context: Context, step: Step | ExportStep) -> "Request":
     from pilake.project.request import Request
 
     dag_run, pipeline = context["dag_run"], step.file.pipeline
@@ -62,7 +62,7 @@ def request_of(context: Context, step: Step) -> "Request":
     )
 
 
-def _options(conf: Mapping[str, Any], step: Step, backfill: bool) -> dict[str, Any]:
+def _options(conf: Mapping[str, Any], step: Step | ExportStep, backfill: bool) -> dict[str, Any]:
     if conf.get("rebuild") is True and backfill:
         raise ConfigError("Each run of a backfill would rebuild away the one before.", "Backfill without `rebuild`.")
     known = [*step.file.pipeline.params, *RUN_OPTIONS]

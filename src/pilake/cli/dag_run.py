@@ -9,6 +9,7 @@ from pilake.project import Report
 from pilake.workspace import Workspace
 
 if TYPE_CHECKING:
+    from pilake.pipeline.steps import ExportStep, Step
     from pilake.project.request import Request
 
 
@@ -17,13 +18,13 @@ def run_in_airflow(workspace: Workspace, name: str, request: "Request") -> int:
     from pilake.cli.embedded import EmbeddedAirflow
     from pilake.pipeline.loading import load_plan
     from pilake.pipeline.params import values_of
-    from pilake.project.choosing import chosen_steps
+    from pilake.project.choosing import chosen_exports, chosen_steps
     from pilake.project.summaries import LastRuns
 
     if request.catching_up:
         raise ConfigError("--airflow makes one run.", "Leave it out, or use Backfill in `pilake ui`.")
     plan = load_plan(workspace)
-    steps = chosen_steps(plan, name)
+    steps: list[Step | ExportStep] = [*chosen_steps(plan, name), *chosen_exports(plan, name)]
     dag, *others = dict.fromkeys([step.pipeline for step in steps] or [name])
     if others:
         raise ConfigError(f"{name} is in the DAGs {dag} and {others[0]}, and --airflow runs one.", "Leave it out.")

@@ -2,19 +2,15 @@
 
 import csv
 import io
-import json
-import math
 import sys
-from base64 import b64encode
 from collections.abc import Iterator
-from datetime import date, datetime, time
-from decimal import Decimal
 from itertools import islice
 from typing import Any
 
 import pyarrow as pa
 
 from pilake.cli.output import print_table
+from pilake.value_text import as_json, as_text
 
 TABLE_ROWS = 1000
 
@@ -31,11 +27,11 @@ def print_result(batches: pa.RecordBatchReader, form: str) -> None:
             if row == (None,):  # csv would write "" to keep the line from being blank
                 sys.stdout.write("\n")
             else:
-                writer.writerow(map(_text, row))
+                writer.writerow(map(as_text, row))
     elif form == "json":
         sys.stdout.write("[")
         for number, row in enumerate(rows):
-            sys.stdout.write(f"{',' if number else ''}\n{_json(dict(zip(names, row, strict=True)))}")
+            sys.stdout.write(f"{',' if number else ''}\n{as_json(dict(zip(names, row, strict=True)))}")
         sys.stdout.write("\n]\n")
     else:
         numeric = [
@@ -43,7 +39,7 @@ def print_result(batches: pa.RecordBatchReader, form: str) -> None:
             for f in batches.schema
             if pa.types.is_integer(f.type) or pa.types.is_floating(f.type) or pa.types.is_decimal(f.type)
         ]
-        print_table(names, [list(map(_text, row)) for row in islice(rows, TABLE_ROWS)], right=numeric)
+        print_table(names, [list(map(as_text, row)) for row in islice(rows, TABLE_ROWS)], right=numeric)
         if next(rows, None):
             print(f"Only the first {TABLE_ROWS} rows are shown. --format csv gives them all.", file=sys.stderr)
 
@@ -51,33 +47,3 @@ def print_result(batches: pa.RecordBatchReader, form: str) -> None:
 def _rows(batches: pa.RecordBatchReader) -> Iterator[tuple[Any, ...]]:
     for batch in batches:
         yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
-
-
-def _text(value: Any) -> str:
-    match value:
-        case None:
-            return ""
-        case bool() | list() | dict():
-            return _json(value)
-        case Decimal():
-            return format(value, "f")
-        case datetime():
-            return value.isoformat(" ")
-        case bytes():
-            return b64encode(value).decode()
-    return str(value)
-
-
-def _json(value: Any) -> str:
-    match value:
-        case Decimal():
-            return _text(value)
-        case dict():
-            return "{" + ", ".join(f"{_json(str(name))}: {_json(item)}" for name, item in value.items()) + "}"
-        case list() | tuple():
-            return "[" + ", ".join(map(_json, value)) + "]"
-        case date() | time():
-            return json.dumps(value.isoformat())
-        case float() if not math.isfinite(value):
-            return json.dumps(str(value))
-    return json.dumps(value, ensure_ascii=False, default=_text)

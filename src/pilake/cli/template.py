@@ -55,5 +55,5 @@ def write_workspace(folder: Path, *, examples: bool) -> list[Path]:
             shutil.copy(template_root() / path, folder / path)
     (folder / SCHEMA_FILE).write_text(schema_text(), encoding="utf-8")
     if not (folder / ".gitignore").exists():
-        (folder / ".gitignore").write_text(".env\n.pilake/\n/lake/\n__pycache__/\n")
+        (folder / ".gitignore").write_text(".env\n.pilake/\n/lake/\n/out/\n__pycache__/\n")
     return kept

@@ -3,7 +3,7 @@
 from pilake.pipeline.files import PipelineFile, read_pipeline
 from pilake.pipeline.plan import Plan
 from pilake.pipeline.problems import suggestion
-from pilake.pipeline.rules import order, privacy, serving, stacks
+from pilake.pipeline.rules import exports, order, privacy, serving, stacks
 from pilake.pipeline.step_builder import make_steps
 from pilake.pipeline.steps import Step, stored_name
 from pilake.workspace import Workspace
@@ -18,6 +18,7 @@ def load_plan(workspace: Workspace) -> Plan:
             _add_file(plan, read_pipeline(path, workspace.root), workspace)
     for step in plan.steps.values():
         _link(plan, step)
+    exports.add_exports(plan)
     order.check(plan)
     privacy.check(plan, workspace)
     serving.check(plan)

@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from pilake.pipeline.base import Duration, Name, Names, Spec, When, as_list
 from pilake.pipeline.context import TemplateContext
 from pilake.pipeline.derived import DerivedSpec
+from pilake.pipeline.exports import ExportSpec
 from pilake.pipeline.params import RUN_OPTIONS, Params, values_of
 from pilake.pipeline.schedules import Schedule, Timetable
 from pilake.pipeline.serving import Dashboard, MailedReport, Views
@@ -60,6 +61,7 @@ class Pipeline(Spec):
     views: Views = Views()
     dashboards: dict[Name, Dashboard] = {}
     reports: dict[Name, MailedReport] = {}
+    exports: dict[Name, ExportSpec] = {}
 
     @field_validator("timezone")
     @classmethod

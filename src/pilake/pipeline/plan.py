@@ -9,7 +9,7 @@ from pilake.errors import ConfigError
 from pilake.pipeline.files import PipelineFile
 from pilake.pipeline.model import Pipeline
 from pilake.pipeline.problems import Problem, suggestion
-from pilake.pipeline.steps import DerivedStep, SourceStep, Step, stored_name
+from pilake.pipeline.steps import DerivedStep, ExportStep, SourceStep, Step, stored_name
 
 
 @dataclass
@@ -17,6 +17,7 @@ class Plan:
     files: dict[str, PipelineFile] = field(default_factory=dict)
     steps: dict[str, Step] = field(default_factory=dict)  # by the name in the file
     owners: dict[str, Step] = field(default_factory=dict)  # by each table that a step writes
+    exports: dict[str, ExportStep] = field(default_factory=dict)  # by a name such as `exports.bi`
 
     @property
     def problems(self) -> list[Problem]:
@@ -57,6 +58,9 @@ class Plan:
         reads = {table: [up for up in step.upstream if up in own] for table, step in own.items()}
         return [own[table] for table in TopologicalSorter(reads).static_order()]
 
+    def exports_of(self, pipeline: str) -> list[ExportStep]:
+        return [step for step in self.exports.values() if step.pipeline == pipeline]
+
     def step(self, table: str) -> Step:
         """The step that writes a table, from a pipeline that can run."""
         step = self.steps.get(table) or self.owners.get(table)
@@ -71,4 +75,5 @@ class Plan:
     def outside_inputs(self, pipeline: str) -> list[str]:
         """The tables that a pipeline reads and another one writes."""
         read = {stored_name(name) for step in self.steps.values() if step.pipeline == pipeline for name in step.inputs}
+        read |= {table for step in self.exports_of(pipeline) for table in step.upstream}
         return sorted(table for table in read if table in self.owners and self.owners[table].pipeline != pipeline)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pilake.pipeline.base import BronzeSpec, TableSpec
 from pilake.pipeline.code import Code
 from pilake.pipeline.derived import DerivedSpec
+from pilake.pipeline.exports import ExportSpec
 from pilake.pipeline.files import PipelineFile
 from pilake.pipeline.placeholders import Placeholder
 from pilake.pipeline.problems import Problem
@@ -95,6 +96,33 @@ class DerivedStep(Step):
     def queries(self) -> list[str]:
         """All of the user's SQL that DuckDB runs for this table."""
         return [*self.code.queries(), *self.conditions()]
+
+
+@dataclass(kw_only=True)
+class ExportStep:
+    """Copies a served table or view out of the lake. It writes no table, so it is not a `Step`."""
+
+    name: str
+    spec: ExportSpec
+    file: PipelineFile = field(repr=False)
+    upstream: tuple[str, ...]  # The tables that it shows, in any pipeline.
+
+    @property
+    def table(self) -> str:
+        """Its name in a run, beside those of the tables."""
+        return f"exports.{self.name}"
+
+    @property
+    def pipeline(self) -> str:
+        return self.file.name
+
+    @property
+    def target(self) -> str:
+        """The path with its placeholders, or the table's name in the database."""
+        return self.spec.path or self.spec.table or self.name
+
+    def complain(self, message: str, *keys: str) -> None:
+        self.file.complain(("exports", self.name, *keys), message)
 
 
 def source_outputs(table: str, spec: BronzeSpec) -> tuple[str, ...]:

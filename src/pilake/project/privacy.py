@@ -90,13 +90,14 @@ def export(workspace: Workspace, subject: str, *, any_number: bool = False) -> o
 def erase(workspace: Workspace, subject: str, *, any_number: bool = False, dry_run: bool = True) -> "Findings":
     """Remove a person from the lake, and then from what Superset and Dremio show. A dry run only looks."""
     from pilake.privacy import erasure
+    from pilake.project.exporting import copies_of_person
     from pilake.project.serving import publish_or_warn
 
     run, person = erasure.request_run(workspace), _person(workspace, subject, any_number)
-    if dry_run:
-        return erasure.survey(run, person)
-    found = erasure.erase(run, person)
-    publish_or_warn(workspace, run.plan)
+    found = erasure.survey(run, person) if dry_run else erasure.erase(run, person)
+    if not dry_run:
+        publish_or_warn(workspace, run.plan)
+    found.unreached += copies_of_person(run, person, found)
     return found
 
 

@@ -20,8 +20,8 @@ from pilake.lake.report import Report
 from pilake.pipeline.context import short_digest
 from pilake.pipeline.loading import load_plan
 from pilake.pipeline.plan import Plan
-from pilake.pipeline.steps import Step
-from pilake.project.choosing import chosen_steps
+from pilake.pipeline.steps import ExportStep, Step
+from pilake.project.choosing import chosen_exports, chosen_steps
 from pilake.project.request import Date, Request
 from pilake.project.serving import publish_or_warn
 from pilake.project.stacks import open_stacks
@@ -49,6 +49,9 @@ class Outcome:
     errors: dict[str, PilakeError] = field(default_factory=dict)
     not_run: list[str] = field(default_factory=list)  # These are made from a table that failed.
 
+    def holds_back(self, step: Step | ExportStep) -> bool:
+        return any(table in self.errors or table in self.not_run for table in step.upstream)
+
     def raise_failure(self) -> None:
         """Raise the first error, if there is one, with all that the run found."""
         if not self.errors:
@@ -72,13 +75,15 @@ def run_pipeline(
     spark: SparkRunner | None = None,
     watch: Watch = nullcontext,
 ) -> Outcome:
-    """Write the tables that `name` stands for in order, and then publish them."""
+    """Write the tables that `name` stands for in order, run their exports, and then publish them."""
     if run_id is not None and not (isinstance(run_id, str) and run_id):
         raise ConfigError(f"The run id {run_id!r} cannot be used.", "Give some text, or leave it out.")
     plan = load_plan(workspace)
-    steps = chosen_steps(plan, name, request.tables)
-    requests = request.for_each(plan, [step.pipeline for step in steps] or [name])
-    outcome = Outcome({step.table: Report(step.table) for step in steps})
+    tables = request.tables if request.tables is None or isinstance(request.tables, str) else list(request.tables)
+    steps, exports = chosen_steps(plan, name, tables), chosen_exports(plan, name, tables)
+    tasks: list[Step | ExportStep] = [*steps, *exports]
+    requests = request.for_each(plan, [task.pipeline for task in tasks] or [name])
+    outcome = Outcome({task.table: Report(task.table) for task in tasks})
     run_id = run_id or (f"rebuild_{uuid.uuid4().hex[:8]}" if request.rebuild or request.where else None)
     with nullcontext(run_id) if run_id else _resumable_id(workspace, name, request) as chosen_id:
         runs = {
@@ -86,6 +91,7 @@ def run_pipeline(
         }
         with watch(outcome.reports.values()):
             _run_steps(runs, steps, outcome)
+            _run_exports(runs, exports, outcome)
     for pipeline in runs:
         publish_or_warn(workspace, plan, pipeline)
     return outcome
@@ -99,6 +105,8 @@ def preview_pipeline(
 
     plan = load_plan(workspace)
     steps = chosen_steps(plan, name, request.tables)
+    if not steps and name not in plan.files:
+        raise ConfigError("A dry run shows tables, and runs no export.", f"Name its tables too, as +{name}.")
     requests = request.for_each(plan, [step.pipeline for step in steps] or [name])
     run_id, spark = f"dry_run_{uuid.uuid4().hex[:8]}", spark or SparkRunner()
     return dry_run({key: one.as_run(workspace, plan, key, run_id, spark) for key, one in requests.items()}, steps)
@@ -107,7 +115,8 @@ def preview_pipeline(
 def ticks_of(workspace: Workspace, name: str, first: Date, last: Date | None) -> list[datetime]:
     """The logical dates of a backfill."""
     plan = load_plan(workspace)
-    timetable = plan.pipeline(name if name in plan.files else chosen_steps(plan, name)[0].pipeline).timetable
+    pipeline = name if name in plan.files else (chosen_steps(plan, name) or chosen_exports(plan, name))[0].pipeline
+    timetable = plan.pipeline(pipeline).timetable
     ticks = list(islice(timetable.ticks(first, last or datetime.now(UTC)), MAX_TICKS + 1))
     if not ticks:
         raise ConfigError(
@@ -162,6 +171,15 @@ def run_task(
     return report
 
 
+def export_task(workspace: Workspace, plan: Plan, step: ExportStep, run_id: str, request: Request) -> Report:
+    """Run one export for a scheduler."""
+    from pilake.project.exporting import run_export
+
+    if step.table not in {one.table for one in chosen_exports(plan, step.pipeline, request.tables)}:
+        return Report(step.table, skipped="the run asks only for other tables")
+    return run_export(request.as_run(workspace, plan, step.pipeline, run_id, SparkRunner()), step, Report(step.table))
+
+
 def stored_rows(workspace: Workspace, step: Step) -> int | None:
     """How many rows a rebuild would replace, or None if the table has never been written."""
     stored = list(filter(None, (Lake(workspace).stored(part.outputs[0]) for part in step.parts or [step])))
@@ -195,7 +213,7 @@ def _run_steps(runs: Mapping[str, Run], steps: list[Step], outcome: Outcome) -> 
 
     try:
         for step in steps:
-            if any(table in outcome.errors or table in outcome.not_run for table in step.upstream):
+            if outcome.holds_back(step):
                 outcome.not_run.append(step.table)
                 continue
             report = outcome.reports[step.table]
@@ -210,3 +228,17 @@ def _run_steps(runs: Mapping[str, Run], steps: list[Step], outcome: Outcome) -> 
             report.progress(1, 1)
     finally:
         keep_only([])
+
+
+def _run_exports(runs: Mapping[str, Run], exports: list[ExportStep], outcome: Outcome) -> None:
+    from pilake.project.exporting import run_export
+
+    for step in exports:
+        if outcome.holds_back(step):
+            outcome.not_run.append(step.table)
+            continue
+        try:
+            run_export(runs[step.pipeline], step, outcome.reports[step.table])
+        except PilakeError as error:
+            outcome.errors[step.table] = error
+        outcome.reports[step.table].progress(1, 1)

@@ -1,4 +1,4 @@
-"""Views, charts and reports read only what is served, and each name has one owner."""
+"""Views, charts, reports and exports read only what is served, and each name has one owner."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -38,6 +38,9 @@ def check(plan: "Plan") -> None:
         for file, at in (views[name] for name in set(cycle)):
             file.complain(at, f"Views form a cycle: {' -> '.join(cycle)}. Remove one of these reads.")
     _check_dashboards_and_reports(plan, [str(at[1]) for at in owners if at[0] == "dashboards"], readable)
+    for step in plan.exports.values():
+        if step.spec.origin not in readable and (reason := _why_not(plan, step.spec.origin, readable)):
+            step.complain(f"{step.table} reads {step.spec.origin}, {reason}", "from")
 
 
 def _check_dashboards_and_reports(plan: "Plan", dashboards: list[str], readable: set[str]) -> None:
@@ -60,6 +63,7 @@ def _declared(file: PipelineFile) -> Iterator[Location]:
     yield from (("views", tier, name) for tier, views in file.pipeline.views for name in views)
     yield from (("dashboards", name) for name in file.pipeline.dashboards)
     yield from (("reports", name) for name in file.pipeline.reports)
+    yield from (("exports", name) for name in file.pipeline.exports)
 
 
 def _owners(plan: "Plan") -> dict[Location, PipelineFile]:
