@@ -74,6 +74,14 @@ def test_state_needs_the_incremental_mode(project):
         project.run("p")
 
 
+def test_a_doubt_about_the_date_is_not_settled_by_a_guess(project):
+    job = "def extract(run):\n    return [{'at': row.ts} for row in fetch(run)]\n"
+    declare_source(project, job)
+    assert "may use the run's date" in pilake.open(project.root).check()[0]
+    declare_source(project, job, mode="overwrite")
+    assert pilake.open(project.root).check() == []
+
+
 def test_a_source_that_uses_the_date_replaces_that_date(project):
     job = "def extract(run):\n    return [{'id': int(run.ds_nodash) + int(open('n').read())}]\n"
     declare_source(project, job)

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -50,10 +50,9 @@ class Session:
             )
         except duckdb.Error as error:
             raise ConfigError(f"PILAKE_SQL_MEMORY or PILAKE_SQL_THREADS is wrong: {error}") from None
-        self.run(
-            "SET TimeZone = 'UTC'; SET enable_progress_bar = false; SET file_search_path = "
-            f"{literal(str(lake.workspace.root))}"
-        )
+        self.run(f"SET TimeZone = 'UTC'; SET file_search_path = {literal(str(lake.workspace.root))}")
+        with suppress(duckdb.InvalidInputException):  # In a notebook that cannot draw the bar, it is off already.
+            self.run("SET enable_progress_bar = false")
 
     def __enter__(self) -> "Session":
         return self

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from pilake.pipeline.code import PythonJob
 from pilake.pipeline.names import argument_names
+from pilake.pipeline.placeholders import DATES
 from pilake.pipeline.problems import Problem, suggestion
 from pilake.pipeline.steps import SourceStep, Step
 
@@ -36,8 +37,18 @@ def check_job(step: Step, code: PythonJob, name: str, key: str) -> None:
         if mistake := not function.decorator_list and _mismatch(function.args, arguments, step):
             message = f"`{code.function}` of {step.table} {mistake}"
             step.file.problems.append(Problem(shown, function.lineno, message, step.pipeline))
-    if isinstance(step, SourceStep) and step.spec.mode != "incremental" and "state" in code.run_uses():
-        step.complain(f"{shown} uses `run.state`, so {step.table} needs mode: incremental.", key)
+    if isinstance(step, SourceStep) and (mistake := _wrong_mode(step, code)):
+        step.complain(f"{shown} {mistake}", key)
+
+
+def _wrong_mode(step: SourceStep, code: PythonJob) -> str:
+    """A source that uses the date replaces that date by default, and a wrong guess at that would double its rows."""
+    uses = code.run_uses()
+    if "state" in uses and step.spec.mode != "incremental":
+        return f"uses `run.state`, so {step.table} needs mode: incremental."
+    if "mode" not in step.spec.model_fields_set and not uses & {*DATES} and code.run_attributes() & {*DATES}:
+        return "may use the run's date. Add mode: replace if it yields one date's rows, and mode: overwrite if not."
+    return ""
 
 
 def _may_bind(module: ast.Module, name: str) -> bool:
