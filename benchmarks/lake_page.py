@@ -2,6 +2,7 @@
 
 One server is measured after the calls that Airflow's own pages make, and again after the Lake page has been shown
 many times. The plugin's cost before that, which every Airflow process pays, is measured in a process of its own.
+It also times the preview of a table of a million rows, beside the build that it follows.
 """
 
 import os
@@ -15,7 +16,9 @@ from pathlib import Path
 import psutil
 import requests
 
-from benchmarks.measure import QUIET, target
+from benchmarks.measure import PILAKE, QUIET, measure, target
+from pilake.lake.previews import first_rows
+from pilake.lake.selection import select
 from tests.serving.helpers import copy_shop
 from tests.serving.large_lake import multiply_shop
 from tests.support.project import Project
@@ -44,11 +47,25 @@ def timed(session, url):
     return time.perf_counter() - start
 
 
+def preview_share(project):
+    """The CPU time of a preview, as a share of that of the simplest run that writes the table."""
+    columns = "range AS id, hash(range) % 1000 AS shop, md5(range::TEXT) AS code, range / 7 AS total"
+    project.pipeline("large", {"silver": {"large": {"sql": f"SELECT {columns} FROM range(1000000)"}}})
+    run = measure([*PILAKE, "run", "large"], cwd=project.root)
+    lake = project.lake
+    selection, start = select(lake, "silver.large"), time.process_time()
+    assert len(first_rows(lake, selection)["rows"]) == 10
+    preview = time.process_time() - start
+    print(f"A preview of a million rows: {preview:.3f} CPU-s, in a run of {run.cpu:.2f}")
+    return preview / run.cpu
+
+
 def main():
     with tempfile.TemporaryDirectory() as folder, minio_server() as minio:
         project, port = copy_shop(Project(folder), "plugins"), free_port()
         project.settings(minio.new_lake())
         project.cli("run", "shop", check=True)
+        share = preview_share(project)
         multiply_shop(project.lake.store, TABLES)
         settings = {
             "AIRFLOW_HOME": folder,
@@ -77,7 +94,11 @@ def main():
     print(f"Loading the plugin: {loading:.2f} MiB in each process")
     print(f"The page: {times[0]:.2f} s at first, then {statistics.median(times):.3f} s")
     print(f"Airflow's own calls: {statistics.median(own):.3f} s")
-    return 0 if target("MiB that the page adds to the master", peak - before + 3 * loading, at_most=15) else 1
+    met = [
+        target("MiB that the page adds to the master", peak - before + 3 * loading, at_most=15),
+        target("A preview's share of its run", share, at_most=0.05),
+    ]
+    return 0 if all(met) else 1
 
 
 if __name__ == "__main__":

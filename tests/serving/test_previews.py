@@ -238,6 +238,26 @@ def test_a_table_that_failed_and_was_removed_is_not_red_and_can_be_dropped(proje
         dropped_with(project.workspace, "silver.never")
 
 
+def test_python_tables_and_exports_are_shown(project):
+    project.write("python_jobs/one.py", "def extract(run):\n    yield {'city': 'Recife'}\n")
+    project.write("python_jobs/same.py", "import pyarrow\ndef transform(one: pyarrow.Table):\n    return one\n")
+    tables = {
+        "bronze": {"one": {"source": "python", "job": "one.py"}},
+        "silver": {"same": {"python_job": "same.py", "inputs": ["bronze.one"]}},
+    }
+    project.write("taken", "A file, where the export needs a folder.")
+    exports = {name: {"from": "silver.same", "path": f"{name}/a.csv"} for name in ("out", "taken")}
+    project.pipeline("p", {**tables, "exports": exports})
+    with pytest.raises(PilakeError):
+        project.run("p")
+    assert "source: python, job: one.py" in shown(project, "bronze.one")
+    same = shown(project, "silver.same")
+    assert "python_job: same.py" in same and "Recife" in same and "export.out" in same
+    assert "out silver.same out/a.csv 1 just now" in shown(project) and "The export taken failed" in shown(project)
+    project.pipeline("p", tables)
+    assert "Exports" not in shown(project) and "The export" not in shown(project)
+
+
 def test_descriptions_follow_the_file_into_the_delta_metadata(shop):
     def metadata(folder):
         table = DeltaTable(shop.root / "lake" / folder)

@@ -66,7 +66,7 @@ def _deployed(shared: Path, version: str) -> Declared:
 @lru_cache(256)
 def _blocks(content: bytes) -> Declared:
     data, found = _merged(yaml.load(to_text(content), yaml.BaseLoader)), {}
-    for layer in ("bronze", "silver", "gold"):
+    for layer in ("bronze", "silver", "gold", "exports"):
         for name, given in _merged(data.get(layer)).items():
             keys = _merged(given)
             found[f"{layer}.{name}"] = _block(layer, keys)

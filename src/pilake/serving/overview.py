@@ -68,11 +68,23 @@ class Machine:
     stacks: dict[str, int]
 
 
+@dataclass(frozen=True)
+class Export:
+    name: str
+    origin: str
+    pipeline: str
+    target: str
+    rows: int | None  # None until it is first written
+    ran: datetime | None
+    error: str
+
+
 @dataclass
 class Overview:
     tables: dict[str, Table] = field(default_factory=dict)
     rejects: dict[str, Table] = field(default_factory=dict)  # by the main table of their step
     views: dict[str, list[str]] = field(default_factory=dict)  # what each one reads
+    exports: list[Export] = field(default_factory=list)
     workers: list[Machine] = field(default_factory=list)
     backup: datetime | None = None
     unreadable: list[str] = field(default_factory=list)
@@ -99,6 +111,8 @@ class Summaries:
                     found.rejects[item.step] = item
                 case Table():
                     found.tables[item.name] = item
+                case Export():
+                    found.exports.append(item)
                 case Machine():
                     found.workers.append(item)
                 case datetime():
@@ -118,7 +132,7 @@ class Summaries:
         summary: dict[str, Any] = json.loads(self.store.get(table.key) or b"{}")
         return summary
 
-    def _read(self, key: str) -> Table | Machine | datetime | dict[str, list[str]] | None:
+    def _read(self, key: str) -> Table | Export | Machine | datetime | dict[str, list[str]] | None:
         try:
             facts = json.loads(self.store.get(key) or b"{}")
             if key == VIEWS:
@@ -127,6 +141,8 @@ class Summaries:
                 return _moment(facts["at"])
             if key.startswith(f"{SUMMARIES}/workers/"):
                 return _machine(facts)
+            if key.startswith(f"{SUMMARIES}/exports/"):
+                return _export(facts)
             return _table(key, facts) if "table" in facts else {}
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
             return None
@@ -159,6 +175,18 @@ def _table(key: str, facts: dict[str, Any]) -> Table:
         checks=[CheckResult(check["name"], check["on_fail"], int(check["failed"])) for check in checks],
         run_warnings=[str(warning) for warning in run.get("warnings", [])],
         due=_moment((facts.get("freshness") or {}).get("due")),
+    )
+
+
+def _export(facts: dict[str, Any]) -> Export:
+    return Export(
+        name=str(facts["export"]),
+        origin=str(facts["from"]),
+        pipeline=str(facts["pipeline"]),
+        target=str(facts["target"]),
+        rows=None if facts.get("rows") is None else int(facts["rows"]),
+        ran=_moment(facts.get("ran_at")),
+        error=str(facts.get("error") or ""),
     )
 
 

@@ -80,6 +80,7 @@ def _set_apart_unowned(lake: Overview, blocks: Declared | None) -> set[str]:
             del lake.tables[name]
         else:
             lake.tables[name] = replace(lake.tables[name], error="", due=None)
+    lake.exports = [export for export in lake.exports if blocks is None or f"exports.{export.name}" in blocks]
     return unowned
 
 
@@ -90,7 +91,8 @@ def _reads(lake: Overview) -> Reads:
         return name.removeprefix("staging.").replace("_", ".", 1) if name.startswith("staging.") else name
 
     views = {name: list(map(shown, reads)) for name, reads in lake.views.items() if not name.startswith("staging.")}
-    return {name: table.inputs for name, table in lake.tables.items()} | views
+    exports = {f"export.{export.name}": [shown(export.origin)] for export in lake.exports}
+    return {name: table.inputs for name, table in lake.tables.items()} | views | exports
 
 
 def _render(template: str, **values: Any) -> str:

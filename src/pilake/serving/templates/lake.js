@@ -7,6 +7,14 @@ function followTheme() {
 followTheme();
 if (host) new MutationObserver(followTheme).observe(host, { attributeFilter: ["class"] });
 
+// Airflow's frame may open no window, so a link to another site is followed from Airflow's own page.
+addEventListener("click", (event) => {
+  const link = event.target.closest("a[target=_blank]");
+  if (!(host && link)) return;
+  event.preventDefault();
+  Object.assign(host.ownerDocument.createElement("a"), { href: link.href, target: link.target, rel: link.rel }).click();
+});
+
 function filter(text) {
   const words = text.toLowerCase().split(/\s+/);
   for (const item of document.querySelectorAll("[data-find]")) {
