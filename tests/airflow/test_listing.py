@@ -17,7 +17,7 @@ shared: &shared hunter2
 bronze:
   a:
     source: http
-    url: https://ana:hunter2@example.org/bot12345678:hunter2hunter2/list?appid=hunter2
+    url: https://ana:hunter2@example.org/bot12345678:hunter2hunter2/list?on={{ ds }}&appid=hunter2
     key: [id]
     params: {appid: hunter2, size: 100, pin_token: 2222, day: "{{ ds }}", other: *shared}
     headers:
@@ -52,6 +52,7 @@ def test_no_secret_is_shown_and_the_rest_is(project):
         "example.org",
     ):
         assert kept in shown
+    assert "/list?on={{ ds }}&appid=***" in shown
     assert "\n````yaml\n" in shown and shown.endswith("\n````\n")
 
 

@@ -154,6 +154,9 @@ def test_the_setting_turns_previews_off_and_on_again_with_no_write(people, monke
     monkeypatch.setenv("PILAKE_PREVIEWS", "off")
     assert on_pages(people) == [] and "PILAKE_PREVIEWS is off" in shown(people, "silver.adults")
     assert people.run("p")["silver.adults"].skipped and in_summaries(people) == []
+    monkeypatch.setenv("PILAKE_PREVIEWS", "nope")
+    people.run("p")
+    assert "must be on or off" in shown(people, "silver.adults") and in_summaries(people) == []
     monkeypatch.delenv("PILAKE_PREVIEWS")
     assert people.run("p")["silver.adults"].skipped and on_pages(people) == ["Anabela", "Beatriz"]
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import sqlglot
 from sqlglot.errors import SqlglotError
 
+from pilake.errors import ConfigError
 from pilake.pipeline.code import Sql
 from pilake.pipeline.plan import Plan
 from pilake.pipeline.purposes import datasets_of, is_served, lineage, purpose_of
@@ -74,8 +75,11 @@ def why_no_rows(settings: Settings, plan: Plan, table: str) -> str:
     if private := why_private(plan, table):
         return private
     step = lineage(plan, table)[0]
-    if not settings.previews:
-        return "PILAKE_PREVIEWS is off."
+    try:
+        if not settings.previews:
+            return "PILAKE_PREVIEWS is off."
+    except ConfigError as error:  # A typo must neither show rows nor cost the table its summary.
+        return str(error)
     if step.spec.preview is False:
         return "It has `preview: false`."
     if isinstance(step, SourceStep) and not step.spec.preview:

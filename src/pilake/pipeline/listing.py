@@ -16,7 +16,8 @@ HIDDEN = "***"
 # What a source passes on under these keys has names of another's choosing, so any of the values may be a secret.
 _PASSED_ON = {"headers", "params", "body", "config", "env", "command"}
 _NAMES_ONLY = {"key", "token_header", "token_param"}
-_PLAIN = re.compile(r"\d{1,5}|true|false|\{\{[^{}]*\}\}|\$\{\w+\}|")
+_PLACEHOLDER = r"\{\{[^{}]*\}\}"
+_PLAIN = re.compile(rf"\d{{1,5}}|true|false|{_PLACEHOLDER}|\$\{{\w+\}}|")
 _IN_COMMENT = re.compile(r"""[\w"'-]+(?:: +|=)(?=\S)""")
 _TOKEN_IN_PATH = re.compile(r"(?<=/)(?=[\w:-]*\d)[\w:-]{20,}")
 _ASSIGNED = re.compile(r"(?i)((?:password|pwd|secret|token)=)[^\s;&]+")  # As in a connection string within a query.
@@ -46,7 +47,8 @@ def _masked(text: str) -> str:
         written = text[start:stop]
         pieces += [_between(text[end:start]), HIDDEN + written[len(written.rstrip()) :] if secret else written]
         end = stop
-    text = without_secrets("".join([*pieces, _between(text[end:])]), set())
+    parts = re.split(rf"({_PLACEHOLDER})", "".join([*pieces, _between(text[end:])]))
+    text = "".join(without_secrets(part, set()) for part in parts)
     text = re.sub(r"https?://\S+", lambda address: _TOKEN_IN_PATH.sub(HIDDEN, address[0]), text)
     return with_cpfs_masked(_ASSIGNED.sub(rf"\1{HIDDEN}", text)).strip()
 

@@ -47,7 +47,7 @@ class LakePage:
             table=table,
             rejects=rejects,
             facts=facts,
-            view=table_view(table.step, facts, rejected, blocks, previews=self.workspace.settings.previews),
+            view=table_view(table.step, facts, rejected, blocks, self.workspace.settings),
             picture=picture_of(table.name, _reads(lake)),
             unowned=unowned,
         )

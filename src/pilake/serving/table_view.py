@@ -5,6 +5,7 @@ from typing import Any
 
 from pilake.pipeline.names import stored_column
 from pilake.serving.declared import Declared, is_private
+from pilake.settings import Settings
 
 CHANGED = "Its pipeline files have changed since its last run, or cannot be read."
 
@@ -22,7 +23,7 @@ class TableView:
 
 
 def table_view(
-    step: str, facts: dict[str, Any], rejects: dict[str, Any], blocks: Declared | None, *, previews: bool
+    step: str, facts: dict[str, Any], rejects: dict[str, Any], blocks: Declared | None, settings: Settings
 ) -> TableView:
     details = facts.get("details") or {}
     shown = [dict(summary.get("preview") or {}) for summary in (facts, rejects)]
@@ -31,7 +32,7 @@ def table_view(
     if details and not no_rows:
         if private or not (blocks and blocks[step].previewed):
             no_rows = CHANGED
-        elif not previews:
+        elif not settings.previews:
             no_rows = "PILAKE_PREVIEWS is off."
     if private and not details.get("private"):  # All of it was written as for a table that anybody may see.
         details, shown = {**details, "sql": ""}, [{}, {}]
