@@ -29,8 +29,15 @@ SELECT g AS id, 'Cliente ' || md5(g::text) AS name, 'user' || g || '@example.com
 FROM range({rows}) t(g)
 """
 
+# The driver would import pandas and Polars only because they are installed, which would flatter Pilake.
 BARE = """
-import os, sys, adbc_driver_postgresql.dbapi as adbc, deltalake
+import sys
+class Absent:
+    def find_spec(self, name, *_):
+        if name in ("pandas", "polars"):
+            raise ModuleNotFoundError(name)
+sys.meta_path.insert(0, Absent())
+import adbc_driver_postgresql.dbapi as adbc, deltalake
 rows = deltalake.DeltaTable(sys.argv[2]).to_pyarrow_dataset().scanner().to_reader()
 with adbc.connect(sys.argv[1]) as connection, connection.cursor() as cursor:
     cursor.adbc_ingest("bare", rows, mode="replace")

@@ -2,6 +2,8 @@
 
 import json
 import random
+import signal
+import subprocess
 import threading
 from contextlib import closing
 from datetime import UTC, date, datetime, time, timedelta
@@ -15,6 +17,7 @@ from pilake.errors import ConfigError, DataError, PilakeError
 from pilake.exports.copies import Copies
 from pilake.exports.mysql import MysqlTarget
 from tests.exports.conftest import declare, on
+from tests.support.tools import wait_for
 
 BI = {"connection": "shop", "table": "totals"}
 TEXT = "=1+1 'São' \"Paulo\" \\ %s :name 😀\r\n"
@@ -271,3 +274,30 @@ def test_mistakes_in_the_target_are_named(project, db):
     with pytest.raises(ConfigError, match="authentication failed") as failure:
         export(project)
     assert "wrong-secret" not in str(failure.value)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+@on("postgres")
+def test_an_export_that_is_stopped_halfway_leaves_the_old_rows(project, db, stop):
+    declare(project, numbered(2), bi=BI)
+    export(project)
+    db.execute(  # The server stalls at a row of the second batch.
+        "CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_advisory_xact_lock(19); "
+        "RETURN NEW; END'",
+        "CREATE TRIGGER stall BEFORE INSERT ON totals FOR EACH ROW WHEN (NEW.id = 39000) EXECUTE FUNCTION stall()",
+        "SELECT pg_advisory_lock(19)",
+    )
+    declare(project, numbered(40_000), bi=BI)
+    with subprocess.Popen(
+        project.command("run", "p"), cwd=project.root, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    ) as process:
+        try:
+            wait_for(lambda: db.rows("SELECT 1 FROM pg_locks WHERE NOT granted"), "the export to stall")
+            process.send_signal(stop)
+            assert process.wait(25)
+        finally:
+            process.kill()
+    db.execute("SELECT pg_advisory_unlock(19)")
+    assert db.rows("SELECT count(*) FROM totals") == [(2,)]
+    assert export(project).written == 40_000 and db.rows("SELECT count(*) FROM totals") == [(40_000,)]

@@ -76,6 +76,7 @@ def test_what_excel_would_change_is_kept_as_text_with_a_warning(project):
         ("SELECT repeat('😀', 16384) AS essay", "`essay` has a text of more than 32,767"),
         ("SELECT 'infinity'::TIMESTAMPTZ AS until", "`until` has a date that is infinite"),
         ("SELECT '2026-01-01 00:00:00.000000001'::TIMESTAMP_NS AS tick", "`tick` has a value that cannot be written"),
+        ("SELECT TIME '24:00' AS closes", "`closes` has the time 24:00"),
         ("SELECT if(range < 40000, '1', 'x')::INT FROM range(40001)", "Could not convert"),
     ],
 )

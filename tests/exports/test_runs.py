@@ -9,8 +9,13 @@ import pytest
 import pilake
 from pilake.cli.template import write_workspace
 from pilake.errors import ConfigError, DataError, TransientError
+from pilake.lake.recovery_marker import RECOVERING
+from pilake.pipeline.loading import load_plan
 from pilake.project import privacy
+from pilake.project.request import Request
+from pilake.project.running import export_task
 from tests.airflow.test_parsing import PARSE, in_airflow
+from tests.connectors.servers import Api, serving
 from tests.exports.conftest import declare
 from tests.privacy.people import ANA, BIA, PERSONAL, register
 from tests.support.tools import ROOT
@@ -58,6 +63,32 @@ def test_a_warning_about_its_values_stands_while_it_is_skipped(project):
     declare(project, "SELECT 1234567890123456 AS n", file={"path": "a.xlsx"})
     first, second = export(project), export(project)
     assert second.skipped and second.warnings == first.warnings != []
+
+
+def test_a_task_tells_of_a_warning_once_and_follows_the_tables_that_its_run_asks_for(project):
+    with serving(Api()) as hook:
+        hook.answer = lambda asked: {}
+        project.settings({"AIRFLOW_CONN_HOOK": f"http://127.0.0.1:{hook.port}"})
+        exports = {"file": {"from": "gold.t", "path": "a.csv"}}
+        gold = {"t": {"sql": "SELECT '=1' AS note"}}
+        project.pipeline("p", {"notify": {"webhook": "hook"}, "gold": gold, "exports": exports})
+        project.run("gold.t")
+        plan = load_plan(project.workspace)
+        reports = [
+            export_task(project.workspace, plan, plan.exports["exports.file"], "run", Request(tables=tables))
+            for tables in (["gold.t"], ["gold.t+"], None)
+        ]
+    assert [report.changed for report in reports] == [False, True, False]
+    (notice,) = hook.asked
+    assert notice.body["task"] == "exports.file" and "apostrophe" in notice.body["warnings"][0]
+
+
+def test_a_lake_that_is_half_recovered_is_not_exported(project):
+    declare(project, "SELECT 1 AS n", file=RAW)
+    project.run("gold.t")
+    project.lake.store.put(RECOVERING, b"{}")
+    with pytest.raises(ConfigError, match="recovery"):
+        project.run("exports.file")
 
 
 def test_a_file_that_somebody_else_wrote_or_edited_is_kept(project):

@@ -77,6 +77,8 @@ def plain_column(column: pa.Array, field: pa.Field) -> pa.Array:
         ) from None
     if pa.types.is_date(field.type) or pa.types.is_timestamp(field.type):
         _require_ordinary_years(column, field.name)
+    elif field.type == TIME and (pc.max(column.view(pa.int64())).as_py() or 0) >= DAY:
+        raise DataError(f"The column `{field.name}` has the time 24:00, which would become 0:00.", "Cast it to text.")
     return column
 
 

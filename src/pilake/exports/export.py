@@ -17,6 +17,7 @@ from pilake.lake.catalog import Lake
 from pilake.lake.contents import contents, digest
 from pilake.lake.locks import hold_lock
 from pilake.lake.quoting import qualified
+from pilake.lake.recovery_marker import require_whole
 from pilake.lake.report import Report
 from pilake.lake.scratch import scratch_folder
 from pilake.lake.selection import Selection, select
@@ -42,6 +43,7 @@ def export(run: Run, step: ExportStep, report: Report, registry: int) -> None:
         raise ConfigError(
             f"{step.spec.origin} is not served while a file that it depends on has mistakes.", "Run `pilake check`."
         )
+    require_whole(lake.store)
     with hold_lock(lake.store, step.table), scratch_folder(run.workspace) as scratch:
         found = {table: select(lake, table) for table in step.upstream}
         if absent := [table for table, selection in found.items() if selection is None]:

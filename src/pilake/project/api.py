@@ -58,7 +58,8 @@ class Project:
         A table that fails holds back only those that are made from it. The first failure is raised at the end, as a
         `PilakeError` that has the run's `reports` and `failures`.
 
-        :param name: the pipeline in dags/pipelines/NAME.yml, or a table such as `silver.orders` or `+gold.revenue`.
+        :param name: the pipeline in dags/pipelines/NAME.yml, a table such as `silver.orders` or `+gold.revenue`,
+            or an export such as `exports.bi`.
         :param date: the run's logical date, as in `2026-11-01` or `2026-11-01T06:00`. It is now if left out.
         :param params: values for some of the pipeline's parameters.
         :param run_id: a run with the id of an earlier one counts as another try, and does not append again.

@@ -1,6 +1,5 @@
 """Exports as the front ends ask for them, and the copies that an erasure cannot reach."""
 
-import json
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -13,11 +12,11 @@ from pydantic import ValidationError
 from pilake.errors import ConfigError, PilakeError
 from pilake.exports.copies import Copy, all_copies
 from pilake.exports.export import counted, export
+from pilake.exports.summaries import update_export_summary
 from pilake.lake.catalog import Lake
 from pilake.lake.report import Report
 from pilake.lake.scratch import scratch_folder
 from pilake.lake.store import open_store
-from pilake.lake.summaries import summary_key
 from pilake.pipeline.exports import OutputSpec
 from pilake.pipeline.purposes import datasets_of
 from pilake.pipeline.steps import ExportStep
@@ -123,15 +122,14 @@ def _erased_up_to(lake: Lake) -> int:
 def _leave_summary(workspace: Workspace, step: ExportStep, report: Report, error: str | None) -> None:
     figures = ("table", "read", "written", "seconds", "changed", "skipped", "warnings")
     with suppress(PilakeError, OSError):  # The export's own outcome matters more.
-        store, key = open_store(workspace), summary_key(f"exports/{step.name}")
         summary = {
             "export": step.name,
             "from": step.spec.origin,
             "pipeline": step.pipeline,
             "target": f"{step.spec.connection}: {step.target}" if step.spec.connection else step.target,
-            "rows": report.written if report.changed else json.loads(store.get(key) or b"{}").get("rows"),
+            **({"rows": report.written} if report.changed else {}),
             "ran_at": datetime.now(UTC).isoformat(),
             "error": error,
             "run": {name: getattr(report, name) for name in figures},
         }
-        store.put(key, json.dumps(summary).encode())
+        update_export_summary(open_store(workspace), step.name, summary)

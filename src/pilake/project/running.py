@@ -177,7 +177,10 @@ def export_task(workspace: Workspace, plan: Plan, step: ExportStep, run_id: str,
 
     if step.table not in {one.table for one in chosen_exports(plan, step.pipeline, request.tables)}:
         return Report(step.table, skipped="the run asks only for other tables")
-    return run_export(request.as_run(workspace, plan, step.pipeline, run_id, SparkRunner()), step, Report(step.table))
+    run = request.as_run(workspace, plan, step.pipeline, run_id, SparkRunner())
+    report = run_export(run, step, Report(step.table))
+    notify_of_warnings(run, step, report, finished=True)
+    return report
 
 
 def stored_rows(workspace: Workspace, step: Step) -> int | None:

@@ -4,11 +4,12 @@ import re
 from typing import Any
 
 from pilake.errors import PilakeError
+from pilake.exports.summaries import export_summary, update_export_summary
 from pilake.lake.report import MAX_WARNINGS, Report, log
 from pilake.lake.store import open_store
 from pilake.lake.summaries import read_summary, update_summary
 from pilake.pipeline.context import short_digest
-from pilake.pipeline.steps import Step
+from pilake.pipeline.steps import ExportStep, Step
 from pilake.project.channels import channels_of, send
 from pilake.runner.context import Run
 from pilake.runner.skipping import AT_LAST_BUILD
@@ -24,26 +25,29 @@ def identity(warning: str) -> str:
     return short_digest([re.sub(r"(# [a-z]+?)s\b", r"\1", text)])
 
 
-def notify_of_warnings(run: Run, step: Step, report: Report, *, finished: bool) -> None:
+def notify_of_warnings(run: Run, step: Step | ExportStep, report: Report, *, finished: bool) -> None:
     """A run that failed or was skipped has not seen all that there is to warn of, so it ends no warning."""
     notify = run.plan.pipeline(step.pipeline).notify
     if not channels_of(notify):
         return
     try:
         store = open_store(run.workspace)
-        earlier = read_summary(store, step.outputs[0]).get("notices", {})
+        summary = read_summary(store, step.outputs[0]) if isinstance(step, Step) else export_summary(store, step.name)
+        earlier = summary.get("notices", {})
         ends_others = finished and not report.skipped
         notices = {
             name: _tell(run, step, name, earlier.get(name, {}), report, ends_others) for name in channels_of(notify)
         }
-        if notices != earlier:
+        if notices != earlier and isinstance(step, Step):
             update_summary(store, step.outputs[0], notices=notices)
+        elif notices != earlier:
+            update_export_summary(store, step.name, {"notices": notices})
     except (PilakeError, OSError) as error:  # A notice is never worth a failed run.
         log.error("The warnings that were reported could not be recorded. %s", error)
 
 
 def _tell(
-    run: Run, step: Step, channel: str, earlier: dict[str, Any], report: Report, ends_others: bool
+    run: Run, step: Step | ExportStep, channel: str, earlier: dict[str, Any], report: Report, ends_others: bool
 ) -> dict[str, list[str]]:
     """Gives the identities of the warnings that now stand, and the text of any that could not be sent."""
     known = set(earlier.get("known", []))
