@@ -151,7 +151,8 @@ class _Export:
                     raise ConfigError(f"{self.step.table} and {rival.table} both write {target.name}.", "Change one.")
                 return other
         raise ConfigError(
-            f"{self.step.table} does not replace {target.name}, which it did not write as it is.", target.refusal
+            f"{self.step.table} does not replace {target.name}: something else made it, or has changed it.",
+            target.refusal,
         )
 
     def _suits_its_date(self, copies: Copies, tick: int, *, exists: bool) -> bool:

@@ -56,7 +56,7 @@ def _save(query: str, options: dict[str, object], versions: dict[str, int], yes:
 
     report = save_result(Workspace.find(), query, options, versions=versions, overwrite=yes)
     if report is None:
-        require_yes(False, f"This would replace {options['path']}, which this command did not write as it is.")
+        require_yes(False, f"This would replace {options['path']}, which something else made or has changed.")
         return
     for warning in report.warnings:
         print(f"Warning: {warning}", file=sys.stderr)
