@@ -2,6 +2,8 @@
 
 import json
 import random
+import subprocess
+import sys
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
@@ -165,6 +167,8 @@ def test_the_log_has_bounds_in_the_forms_that_the_protocol_gives(project):
             "nullCount": {"moment": 0, "price": 0, "name": 1, "ratio": 1},
         }
     ]
+    script = "import sys, pilake.project.tables as t; t.list_tables(t.Workspace.find()); print(*sys.modules)"
+    assert "pandas" not in subprocess.check_output([sys.executable, "-c", script], cwd=project.root, text=True).split()
 
 
 @pytest.mark.parametrize("pipeline_is_lost", [False, True])

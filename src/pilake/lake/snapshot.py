@@ -15,7 +15,7 @@ from pilake.errors import PilakeError
 from pilake.lake.layout import table_folder
 from pilake.lake.state import APP_ID, State, load_state
 from pilake.lake.store import Store
-from pilake.lake.types import widened
+from pilake.lake.types import python_values, widened
 
 MILLISECOND = timedelta(milliseconds=1)
 DOUBLE_DIGITS = 15  # A number with no more digits than these survives being read as a double.
@@ -79,7 +79,7 @@ class Snapshot:
         logged = set(actions.column_names)
         for name in (one.name for one in self.schema if has_bounds(one.type) and f"min.{one.name}" in logged):
             with suppress(OverflowError, ValueError):  # Python has no date outside the years 1 to 9999.
-                ends = (actions[f"{end}.{name}"].to_pylist() for end in ("min", "max"))
+                ends = (python_values(actions[f"{end}.{name}"]) for end in ("min", "max"))
                 for file, least, greatest in zip(files, *ends, strict=True):
                     if least is not None and greatest is not None:
                         file.bounds[name] = (least, greatest)

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pilake.lake.snapshot import DOUBLE_DIGITS, MILLISECOND, DataFile, has_bounds
+from pilake.lake.types import TIMESTAMP, moment_of
 
 _BOOKKEEPING = ("_load_id", "_loaded_at", "_row", "_date", "_sk")  # These come from the run, and not from a person.
 
@@ -29,8 +30,14 @@ def described(path: str, size: int, footer: pq.FileMetaData, schema: pa.Schema) 
         filled = [one for one, group in zip(found, groups, strict=True) if one.null_count < group.num_rows]
         if has_bounds(kinds[name]) and filled and all(one.has_min_max for one in filled):
             with suppress(OverflowError, ValueError):  # Python has no date outside the years 1 to 9999.
-                bounds[name] = (min(one.min for one in filled), max(one.max for one in filled))
+                bounds[name] = _ends(filled, kinds[name])
     return DataFile(path, size, footer.num_rows, bounds, nulls)
+
+
+def _ends(groups: list[pq.Statistics], kind: pa.DataType) -> tuple[Any, Any]:
+    if kind == TIMESTAMP:  # Arrow's own conversion would import pandas.
+        return moment_of(min(one.min_raw for one in groups)), moment_of(max(one.max_raw for one in groups))
+    return min(one.min for one in groups), max(one.max for one in groups)
 
 
 def without_values(file: DataFile) -> DataFile:

@@ -1,8 +1,9 @@
 """The Arrow types that a reader-version-1 Delta table can hold, and casts that never change a value."""
 
 from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
 from functools import cache, partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -71,6 +72,17 @@ def describe(kind: pa.DataType) -> str:
         pa.int32(): "integer",
     }
     return names.get(kind, str(kind))
+
+
+def python_values(column: Column) -> list[Any]:
+    """Arrow would import pandas, which is slow and large, to convert a timestamp with a zone."""
+    if column.type != TIMESTAMP:
+        return list(column.to_pylist())
+    return [None if count is None else moment_of(count) for count in column.cast(pa.int64()).to_pylist()]
+
+
+def moment_of(microseconds: int) -> datetime:
+    return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=microseconds)
 
 
 def fit(column: Column, target: pa.DataType, name: str) -> Column:

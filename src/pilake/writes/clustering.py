@@ -8,6 +8,7 @@ import pyarrow as pa
 from pilake.lake.quoting import identifier, listed
 from pilake.lake.session import Session
 from pilake.lake.snapshot import DataFile, has_bounds
+from pilake.lake.types import python_values
 
 MOST_KEYS = 10_000  # Up to this many are looked up one by one. Of more, only the least and the greatest count.
 
@@ -30,7 +31,7 @@ def files_that_may_hold(session: Session, files: Sequence[DataFile], column: pa.
     if many := len(found) > MOST_KEYS:
         found = session.stream(f"SELECT unnest([min({name}), max({name})]) FROM {keys}").read_all()[0]
     try:
-        values = sorted(found.cast(column.type).to_pylist())
+        values = sorted(python_values(found.cast(column.type)))
     except (pa.ArrowException, OverflowError, ValueError):  # A value does not fit the column, or Python's dates.
         return list(files)
     if many:
