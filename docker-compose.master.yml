@@ -30,9 +30,12 @@ services:
     user: root  # until it has taken its folder
     network_mode: none  # Airflow reaches it through a socket in a volume
     command: >-
-      postgres -c shared_buffers=12MB -c max_connections=30 -c work_mem=1MB -c maintenance_work_mem=8MB -c jit=off
+      postgres -c shared_buffers=8MB -c max_connections=30 -c work_mem=1MB -c maintenance_work_mem=8MB -c jit=off
       -c wal_level=minimal -c max_wal_senders=0 -c wal_compression=on -c checkpoint_timeout=30min
       -c autovacuum_max_workers=1 -c max_logical_replication_workers=0 -c max_parallel_workers_per_gather=0
+    environment:
+      MALLOC_MMAP_THRESHOLD_: 65536  # or each connection keeps the memory of its largest query
+      MALLOC_TRIM_THRESHOLD_: 131072
     stop_signal: SIGINT
     stop_grace_period: 1m
     volumes:

@@ -67,7 +67,7 @@ def switch_to_stock(cluster):
     services = yaml.safe_load((cluster.root / "docker-compose.master.yml").read_text())["services"]
     for service in services.values():
         del service["mem_limit"], service["memswap_limit"]
-    services["postgres"]["command"] = "postgres"
+    services["postgres"] |= {"command": "postgres", "environment": {}}
     services["redis"]["command"] = "redis --dir /data"
     for name in ("MINIO_BROWSER", "MINIO_SCANNER_SPEED", "MINIO_API_REQUESTS_MAX", "GOMEMLIMIT", "GOGC"):
         del services["minio"]["environment"][name]

@@ -15,7 +15,7 @@ class Server:
 
     def __init__(self):
         self.signals, self.release, self.inside = ApiSignals(), asyncio.Event(), 0
-        self.admission = Admission(self.app, self.signals)
+        self.admission = Admission(self.app, self.signals, lambda: None)
 
     async def app(self, scope, receive, send):
         body = (await receive())["body"]
@@ -86,4 +86,4 @@ def test_the_pool_has_two_connections_for_each_request_that_is_let_in_and_one_fo
     settings = configparser.ConfigParser()
     settings.read(ROOT / "docker/airflow.cfg")
     pool = sum(settings.getint("database", f"sql_alchemy_{name}") for name in ("pool_size", "max_overflow"))
-    assert pool > 2 * (PLACES_FOR_PEOPLE + PLACES_FOR_TASKS)
+    assert pool > 2 * (PLACES_FOR_PEOPLE + PLACES_FOR_TASKS + 1)  # The list of DAGs has one more.

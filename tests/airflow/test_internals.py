@@ -35,6 +35,7 @@ NAMED_BY_WORKSPACES = (
     "pilake.airflow.lake_page.lake_view",
     "pilake.airflow.launcher.main",
     "pilake.airflow.master.flower.Labels",
+    "pilake.airflow.master.patches.CONNECT_ARGUMENTS",
     "pilake.cluster.agent",
 )
 

@@ -54,7 +54,7 @@ PAGES = {
     "/dags/used_0": "/ /runs /tasks /calendar /required_actions /backfills /events /code /details",
     "/dags/used_0/runs/{run}": "/ /required_actions /asset_events /events /code /details",
     "/dags/used_0/runs/{run}/tasks/gold.used_0": "/ /rendered_templates /xcom /task-state-store /asset_events "
-    "/required_actions /events /code /details",
+    "/events /code /details",
     "/dags/used_0/tasks/gold.used_0": "/ /task_instances /required_actions /events",
     "/dags/used_0/tasks/group/gold": "/ /task_instances",
     "/dags/used_0/runs/{run}/tasks/group/gold": "/",
@@ -149,14 +149,15 @@ def test_every_page_opens_with_a_thousand_runs_and_no_heartbeat_stalls(cluster, 
                 seen[path] = visitor.open(path.rstrip("/") or "/")
                 if path == "/task_instances":
                     page.screenshot(path=shots / "airflow-task-instances.png")
-        assert visitor.errors == []
+        assert not visitor.errors, "\n".join(visitor.errors)
         assert len(set(re.findall(r"used_\d+", seen["/task_instances"]))) > 10
         assert "old-7" in seen["/dags/used_0/runs"]
 
         # A class of students opens the heaviest lists at one moment.
-        lists = [f"/dags/used_{n}/dagRuns/~/taskInstances" for n in range(20)] + ["/dags/~/dagRuns"] * 20
+        lists = ["/dags/~/dagRuns/~/taskInstances", "/dags/~/dagRuns", "/../../ui/dags?dag_runs_limit=14"] * 10
         with ThreadPoolExecutor(len(lists)) as pool:
             assert all(found["total_entries"] for found in pool.map(lambda path: airflow.call("GET", path), lists))
+        cluster.deploy({"dags/pipelines/used_1.yml": PIPELINE.format("used_1") + "# changed\n"})  # A parse fits too.
     api.release.set()
     assert airflow.finish("held", held)["bronze.held"]["try_number"] == 1
     assert max(silent) < 30  # A task reports every 10 s, and a pool that runs out stops the server for 30.

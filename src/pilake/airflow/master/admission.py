@@ -6,6 +6,7 @@ waits for one, and those requests wait for the loop. So the pool in docker/airfl
 
 import asyncio
 from collections import deque
+from collections.abc import Callable
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -13,15 +14,19 @@ from pilake.airflow.master.signals import ApiSignals
 
 PLACES_FOR_PEOPLE = 2
 PLACES_FOR_TASKS = 3
+TIDY_AFTER_SECONDS = 10
+_DAG_LIST = "ui/dags"  # It has one place of its own, since its query takes a quarter of PostgreSQL's memory.
 
 
 class Admission:
     """An ASGI middleware. It also tells the scheduler when the server is up, and when a request may have made work."""
 
-    def __init__(self, app: ASGIApp, signals: ApiSignals) -> None:
-        self._app, self._signals = app, signals
+    def __init__(self, app: ASGIApp, signals: ApiSignals, tidy: Callable[[], None]) -> None:
+        """`tidy` is called soon after a person has used the UI."""
+        self._app, self._signals, self._tidy = app, signals, tidy
+        self._tidy_at = 0.0
         people, tasks = asyncio.Semaphore(PLACES_FOR_PEOPLE), asyncio.Semaphore(PLACES_FOR_TASKS)
-        self._places = {"api": people, "ui": people, "execution": tasks}
+        self._places = {"api": people, "ui": people, "execution": tasks, _DAG_LIST: asyncio.Semaphore(1)}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -31,9 +36,13 @@ class Admission:
                 await send(message)
 
             return await self._app(scope, receive, report)
-        section = scope["path"].removeprefix(scope.get("root_path", "")).lstrip("/").partition("/")[0]
+        path = scope["path"].removeprefix(scope.get("root_path", "")).lstrip("/")
+        section = path if path == _DAG_LIST else path.partition("/")[0]
         if scope["type"] != "http" or section not in self._places:  # Files and plugins' pages need no place.
             return await self._app(scope, receive, send)
+        if path.startswith("ui/") and (loop := asyncio.get_running_loop()).time() > self._tidy_at:
+            self._tidy_at = loop.time() + TIDY_AFTER_SECONDS
+            loop.call_at(self._tidy_at, self._tidy)
         return await self._admit(self._places[section], scope, await _read_ahead(receive), send)
 
     async def _admit(self, places: asyncio.Semaphore, scope: Scope, receive: Receive, send: Send) -> None:

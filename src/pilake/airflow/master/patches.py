@@ -4,11 +4,12 @@ Most depend on Airflow's internals, so they are made only on versions that are t
 """
 
 import importlib
+from functools import partial
 from typing import Any
 
-from pilake.airflow.master.signals import api_signals
-
 TESTED_VERSIONS = ("3.3",)
+# docker/airflow.cfg names this. Each of PostgreSQL's processes would keep a hundred plans, which it has no room for.
+CONNECT_ARGUMENTS = {"prepare_threshold": None}
 SHARED_MODULES = (
     "airflow.cli.commands.dag_processor_command",
     "airflow.cli.commands.scheduler_command",
@@ -45,7 +46,8 @@ def apply() -> None:
     _replace_scheduler()
     _load_shared_code()
     _build_tasks_api_once()
-    _admit_few_requests()
+    _replace_api_server()
+    _mend_dependencies_query()
 
 
 def _serve_one_api_version() -> None:
@@ -78,19 +80,23 @@ def _build_tasks_api_once() -> None:
     server.create_task_execution_api_app = tasks.create_task_execution_api_app = built
 
 
-def _admit_few_requests() -> None:
+def _replace_api_server() -> None:
     from airflow.api_fastapi import app as server
 
-    from pilake.airflow.master.admission import Admission
+    from pilake.airflow.master import api_server
 
-    create = server.create_app
+    server.create_app = partial(api_server.build, server.create_app)
 
-    def create_app(apps: str = "all") -> Any:
-        app = create(apps=apps)
-        app.add_middleware(Admission, signals=api_signals)
-        return app
 
-    server.create_app = create_app
+def _mend_dependencies_query() -> None:
+    """Airflow sends a JSON path as VARCHAR, which PostgreSQL refuses from psycopg 3. An Asset's page needs it."""
+    from airflow.models import serialized_dag
+    from sqlalchemy import ARRAY, Text, cast, literal
+
+    def typed(value: Any) -> Any:
+        return cast(literal(value), ARRAY(Text)) if value == '{"dag","dag_dependencies"}' else literal(value)
+
+    serialized_dag.literal = typed  # type: ignore[assignment]
 
 
 def _replace_scheduler() -> None:
