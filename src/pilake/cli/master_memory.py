@@ -13,10 +13,12 @@ from pilake.settings import Settings
 from pilake.workspace import Workspace
 
 MIB = 1 << 20
-LEAST = 160 * MIB  # Every command but a large query or run fits in this, so a master can always be backed up.
+LEAST = 160 * MIB  # Every command but a large query or run fits in this.
 RESERVE = 32 * MIB  # for the containers to grow into
 LIBRARIES = 96 * MIB  # What Python, Arrow and DuckDB take before a query starts.
 ROOMY = 2048 * MIB  # With this much, DuckDB's usual settings fit.
+# These keep the master safe or mend it, and can run nowhere else. They stream, or work through Docker.
+_NEVER_STOPPED = ("master", "backup", "recover")
 _ELSEWHERE = (
     "Run it on a laptop or a PC: `pilake master invite --laptop` prints the `pilake connect` command for it. "
     "PILAKE_MASTER_COMMAND_MEMORY sets the limit."
@@ -26,7 +28,8 @@ _ELSEWHERE = (
 @contextmanager
 def within_master_memory() -> Iterator[None]:
     """Size DuckDB to what is left, and stop the command if it takes more. On any other machine it does nothing."""
-    if not (workspace := _master_workspace()):
+    command = next((word for word in sys.argv[1:] if not word.startswith("-")), "")
+    if not (command and (workspace := _master_workspace())):
         yield
         return
     import psutil
@@ -39,7 +42,8 @@ def within_master_memory() -> Iterator[None]:
     with suppress(OSError):  # If the board runs out all the same, the kernel ends this command and no service.
         Path("/proc/self/oom_score_adj").write_text("1000")
     done, too_much = threading.Event(), threading.Event()
-    threading.Thread(target=_watch, args=(left, done, too_much), daemon=True).start()
+    if command not in _NEVER_STOPPED:
+        threading.Thread(target=_watch, args=(left, done, too_much), daemon=True).start()
     try:
         yield
     except BaseException as error:
@@ -51,9 +55,7 @@ def within_master_memory() -> Iterator[None]:
 
 
 def _master_workspace() -> Workspace | None:
-    """`pilake master` is never held back, since it mends the master. It does its work through Docker."""
-    command = next((word for word in sys.argv[1:] if not word.startswith("-")), "master")
-    if sys.platform == "linux" and command != "master":
+    if sys.platform == "linux":
         with suppress(PilakeError, OSError, ValueError):  # The command itself says what is wrong with the workspace.
             workspace = Workspace.find()
             return workspace if Settings.master_address.name in workspace.dotenv else None
