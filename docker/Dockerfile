@@ -44,6 +44,9 @@ COPY jars/ /tmp/jars/
 RUN PYTHONPATH=/tmp/jars python /tmp/jars/jars.py && chmod -R a+rX $PILAKE_SPARK_JARS
 COPY requirements-worker.txt ./
 RUN uv pip install --compile-bytecode -c constraints.txt -r requirements-worker.txt
+# With buildx, `pilake worker upgrade` builds with BuildKit, and so finds the layers of the join command's build.
+RUN uv run --no-project --isolated --with 'py-rattler==0.30.*' conda_programs.py /usr/local/lib/docker/cli-plugins \
+      docker-buildx=0.34:docker-buildx
 COPY requirements.txt ./
 RUN if grep -q '^[^#]' requirements.txt; then uv pip install -c constraints.txt -r requirements.txt; fi
 COPY own/ ./

@@ -1,6 +1,7 @@
 """Debian's packages of any release and processor, unpacked under CACHE. Nothing is installed on this machine."""
 
 import hashlib
+import platform
 import shutil
 import subprocess
 import tempfile
@@ -36,7 +37,7 @@ def _download(folder, packages, release, architecture, dependencies):
     for name in ("lists/partial", "archives/partial", "none"):
         (folder / name).mkdir(parents=True)
     (folder / "status").touch()
-    (folder / "sources.list").write_text(f"deb [signed-by={KEYRING}] http://deb.debian.org/debian {release} main\n")
+    (folder / "sources.list").write_text(f"deb [signed-by={KEYRING}] {_mirror()} {release} main\n")
     options = {
         "Dir::State::lists": folder / "lists",
         "Dir::State::status": folder / "status",
@@ -54,6 +55,14 @@ def _download(folder, packages, release, architecture, dependencies):
     fetch = ("install", "--yes", "--download-only", "--no-install-recommends") if dependencies else ("download",)
     _run(*apt, *fetch, *packages, cwd=folder / "archives")
     return sorted((folder / "archives").glob("*.deb"))
+
+
+def _mirror():
+    """Where this machine gets its own release of Debian."""
+    release = platform.freedesktop_os_release().get("VERSION_CODENAME")
+    filters = (f"Release: {release}", "Component: main")
+    found = _run("apt-get", "indextargets", "--no-release-info", "--format=$(REPO_URI)", *filters).split()
+    return found[0] if found else missing(f"apt has no source for Debian {release}")
 
 
 def _run(*command, **options):

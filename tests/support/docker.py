@@ -1,8 +1,9 @@
-"""Test hosts: each is a network namespace with a real Docker engine, and they share one private network.
+"""Test hosts: each is a network namespace with Debian 13's Docker engine, and they share one private network.
 
 The namespaces have no names and no route to the outside, and they end with the process that made them.
 """
 
+import atexit
 import ctypes
 import json
 import os
@@ -19,6 +20,7 @@ from pathlib import Path
 
 import psutil
 
+from tests.support.debian import unpacked
 from tests.support.tools import CACHE, conda_bin, missing, wait_for
 
 SUBNET = "10.77.0"
@@ -31,19 +33,32 @@ BOOT = 'mount --bind "$1" /run && shift && { dockerd "$@" </dev/null & read -r _
 
 
 def require_docker():
-    absent = [tool for tool in ("docker", "dockerd", "debootstrap", "ip", "iptables") if not shutil.which(tool)]
-    if absent or os.geteuid() != 0:
-        missing("the Docker tests need root, and the Debian packages docker.io, debootstrap, iproute2 and iptables")
+    tools = ("debootstrap", "ip", "iptables", "runc", "slirp4netns", "tini-static")
+    if not all(map(shutil.which, tools)) or os.geteuid() != 0:
+        missing("the Docker tests need root, and Debian's debootstrap, iproute2, iptables, runc, slirp4netns and tini")
+
+
+@cache
+def docker_files():
+    """Docker 26 with BuildKit, from Debian 13. It runs containers with this machine's own runc and tini."""
+    root = unpacked("docker.io", "containerd", "docker-buildx", "docker-cli", release="trixie")
+    with suppress(FileExistsError):
+        (root / "usr/bin/tini-static").symlink_to(shutil.which("tini-static"))
+    return root / "usr"
 
 
 @cache
 def client_config():
-    """A DOCKER_CONFIG folder in which `docker compose` works."""
-    plugin = CACHE / "docker-client" / "cli-plugins" / "docker-compose"
-    plugin.parent.mkdir(parents=True, exist_ok=True)
-    with suppress(FileExistsError):
-        plugin.symlink_to(conda_bin("docker-compose") / "docker-compose")
-    return plugin.parents[1]
+    """A DOCKER_CONFIG folder in which `docker compose` works, and `docker build` uses BuildKit."""
+    plugins = CACHE / "docker-26-client" / "cli-plugins"
+    plugins.mkdir(parents=True, exist_ok=True)
+    for plugin in (
+        conda_bin("docker-compose") / "docker-compose",
+        docker_files() / "libexec/docker/cli-plugins/docker-buildx",
+    ):
+        with suppress(FileExistsError):
+            (plugins / plugin.name).symlink_to(plugin)
+    return plugins.parent
 
 
 def run(command, *, check=True, timeout=1800, **options):
@@ -57,14 +72,36 @@ def run(command, *, check=True, timeout=1800, **options):
 
 
 def link_images(source, target):
-    """Give a stopped engine the images of another data root. Layers never change, so they are linked, not copied."""
+    """Give a stopped engine the images of another data root."""
     for part in ("imagedb", "layerdb/sha256"):
         shutil.copytree(source / "image/overlay2" / part, target / "image/overlay2" / part, dirs_exist_ok=True)
+    records = target.glob("image/overlay2/layerdb/sha256/*/cache-id")
+    _link_layers([record.read_text() for record in records], source, target)
+
+
+def keep_build_cache(data_root):
+    """Copy a stopped engine's record of BuildKit's steps, which cannot be read while the engine's next build runs."""
+    kept = Path(tempfile.mkdtemp(prefix="pilake-build-cache-"))
+    atexit.register(shutil.rmtree, kept)
+    shutil.copytree(data_root / "buildkit", kept / "buildkit", ignore=shutil.ignore_patterns("executor", "net"))
+    (kept / "layers").write_text("\n".join(link.parent.name for link in data_root.glob("overlay2/*/link")))
+    return kept
+
+
+def link_build_cache(kept, source, target):
+    """Let a stopped engine find every step that was built in the data root `source`, in place of its own steps."""
+    shutil.rmtree(target / "buildkit", ignore_errors=True)
+    shutil.copytree(kept / "buildkit", target / "buildkit")
+    shutil.copy(source / "engine-id", target)  # BuildKit uses only the results that its own engine made.
+    _link_layers((kept / "layers").read_text().split(), source, target)
+
+
+def _link_layers(names, source, target):
+    """Layers never change, so they are linked, not copied."""
     (target / "overlay2/l").mkdir(parents=True, exist_ok=True)
-    for record in source.glob("image/overlay2/layerdb/sha256/*/cache-id"):
-        name = record.read_text()
+    for name in names:
         original, layer = source / "overlay2" / name, target / "overlay2" / name
-        if not layer.exists():
+        if original.exists() and not layer.exists():
             shutil.copytree(original, layer, ignore=shutil.ignore_patterns("diff", "work", "merged"))
             (layer / "diff").symlink_to((original / "diff").resolve())
             (target / "overlay2/l" / (layer / "link").read_text()).symlink_to(f"../{name}/diff")
@@ -90,7 +127,9 @@ class Engine:
         self.env = {
             "DOCKER_HOST": f"unix://{self.socket}",
             "DOCKER_CONFIG": str(client_config()),
-            "DOCKER_BUILDKIT": "0",  # BuildKit would ask a registry about the base image
+            # This folder holds the client's id. With one id, two engines would write their contexts to one layer.
+            "BUILDX_CONFIG": str(folder / "buildx"),
+            "PATH": f"{docker_files() / 'bin'}:{docker_files() / 'sbin'}:{os.environ['PATH']}",
         }
         self._process = None
 
@@ -102,7 +141,8 @@ class Engine:
         command += [self.folder / "run", "--data-root", self.data_root, "--config-file", self.folder / "daemon.json"]
         command += ["--storage-driver=overlay2", f"--cgroup-parent=/{self.cgroup}", *self.flags]
         with open(self.folder / "dockerd.log", "ab") as log:
-            self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log)
+            env = {**os.environ, "PATH": self.env["PATH"]}
+            self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=env)
         try:
             wait_for(lambda: self.socket.exists() and not self.docker("version", check=False).returncode, "dockerd")
         except TimeoutError as error:
@@ -144,13 +184,19 @@ class Host(Engine):
         self._forwards = {}
 
     def add_images(self, images):
-        """Make images of `docker_images.build` available here. A running engine is restarted."""
+        """Make images of `docker_images.build` available here. A running engine is restarted.
+
+        The host reaches no package repository, but it can build again what was built up to the newest of the images.
+        """
         was_up = self._process is not None
         self.power_off()
         for store in {image.store for image in images}:
             link_images(store, self.data_root)
         for image in images:
             tag_images(self.data_root, image.tags)
+        if built := [image for image in images if image.build_cache]:
+            newest = max(built, key=lambda image: (image.build_cache / "layers").stat().st_mtime)
+            link_build_cache(newest.build_cache, newest.store, self.data_root)
         if was_up:
             self.boot()
 
@@ -231,9 +277,15 @@ class Network(ExitStack):
         return host
 
     def _namespace(self):
-        holder = self.enter_context(subprocess.Popen(["unshare", "--net", "--uts", "cat"], stdin=subprocess.PIPE))
+        return self.enter_context(namespace())
+
+
+@contextmanager
+def namespace():
+    """The id of a process that holds a new network namespace for the length of the block."""
+    with subprocess.Popen(["unshare", "--net", "--uts", "cat"], stdin=subprocess.PIPE) as holder:
         wait_for(lambda: psutil.Process(holder.pid).name() == "cat", "a network namespace", every=0.02)
-        return holder.pid
+        yield holder.pid
 
 
 def _ip(pid, *commands):

@@ -1,7 +1,8 @@
-"""Builds the shipped Dockerfiles with no image registry. Layers are kept under CACHE between runs."""
+"""Builds the shipped Dockerfiles with BuildKit and no image registry. Layers are kept under CACHE between runs."""
 
 import shutil
 import ssl
+import subprocess
 import tempfile
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,11 +10,13 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from tests.support.docker import Engine, link_images, require_docker, run, tag_images
-from tests.support.tools import CACHE, missing
+from tests.support.docker import Engine, keep_build_cache, link_images, namespace, require_docker, run, tag_images
+from tests.support.tools import CACHE, wait_for
 
 BASE = "debian:bookworm-slim"
 STORES = CACHE / "images"
+SLIRP_DNS = "10.0.2.3"
+MTU = 65520  # Large packets cost slirp4netns least.
 CA_VARIABLES = ["SSL_CERT_FILE", "PIP_CERT", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"]
 # What Debian's own slim image sets.
 SLIM = {
@@ -29,21 +32,34 @@ class Image:
     tag: str
     store: Path
     tags: dict  # {tag: id}, of this image and its base
+    build_cache: Path | None = None  # BuildKit's record of its store, as it was after this build
 
 
 @contextmanager
 def builder(store):
-    """An engine on this machine's own network, so that a build reaches the package repositories."""
-    if Path("/sys/class/net/docker0").exists():
-        missing("the image builder would remove the docker0 bridge of this machine's own engine")
-    flags = ["--bridge=none", "--iptables=false", "--ip-forward=false", "--ip-masq=false"]
-    with tempfile.TemporaryDirectory(prefix="pilake-builder-") as folder:
-        engine = Engine(Path(folder), store, flags=flags)
-        try:
-            engine.boot()
-            yield engine
-        finally:
-            engine.power_off()
+    """An engine whose builds reach the package repositories, through slirp4netns.
+
+    `--network=host` would not do: BuildKit counts it as part of a step, so a plain build would miss the cache.
+    """
+    with tempfile.TemporaryDirectory(prefix="pilake-builder-") as folder, namespace() as pid:
+        flags = [f"--dns={SLIRP_DNS}", f"--mtu={MTU}"]
+        engine = Engine(Path(folder), store, enter=["nsenter", f"--target={pid}", "--net"], flags=flags)
+        slirp = [
+            "slirp4netns",
+            "--configure",
+            f"--mtu={MTU}",
+            "--disable-host-loopback",
+            "--exit-fd=0",
+            str(pid),
+            "tap0",
+        ]
+        with subprocess.Popen(slirp, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
+            try:
+                wait_for(lambda: engine.run("ip", "route", "show", "default").stdout, "slirp4netns", every=0.05)
+                engine.boot()
+                yield engine
+            finally:
+                engine.power_off()
 
 
 def base_image():
@@ -82,8 +98,8 @@ def build(tag, context, dockerfile=None, *, target=None, args=None, store="pilak
 
     Images of one store share layers and can start FROM each other, and are built one at a time.
     """
-    base, root = base_image(), STORES / store
-    with FileLock(STORES / f"{store}.lock"):
+    base, root = base_image(), STORES / f"buildkit-{store}"
+    with FileLock(f"{root}.lock"):
         if not root.exists():
             link_images(base.store, root)
             tag_images(root, base.tags)
@@ -91,6 +107,6 @@ def build(tag, context, dockerfile=None, *, target=None, args=None, store="pilak
             options = [f"--file={dockerfile or Path(context, 'Dockerfile')}", f"--tag={tag}"]
             options += [f"--target={target}"] if target else []
             options += [f"--build-arg={name}={value}" for name, value in (args or {}).items()]
-            engine.docker("build", "--network=host", "--force-rm", *options, context, timeout=3600)
+            engine.docker("build", *options, context, timeout=3600)
             image_id = engine.docker("inspect", "--format={{.Id}}", tag).stdout.strip()
-    return Image(tag, root, {**base.tags, tag: image_id})
+        return Image(tag, root, {**base.tags, tag: image_id}, keep_build_cache(root))
