@@ -62,3 +62,8 @@ def main() -> None:
         sys.exit(error.exit_code)
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        if not (full := full_disk(error)):
+            raise
+        print(f"Error: {full}", file=sys.stderr)
+        sys.exit(full.exit_code)

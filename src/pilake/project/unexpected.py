@@ -26,6 +26,8 @@ def explained(workspace: Workspace | None, what: str, *, personal: bool = False)
             error.args = error.message, error.hint = with_cpfs_masked(error.message), with_cpfs_masked(error.hint)
         raise
     except Exception as error:
+        if full := full_disk(error):
+            raise full from None
         kind = type(error).__name__
         if personal:
             said = "Its message is not shown, because it may quote personal data."

@@ -11,6 +11,7 @@ from pilake.pipeline.loading import load_plan
 from pilake.project.unexpected import explained, has_personal_data
 from pilake.runner.summaries import renew_previews
 from pilake.upkeep import maintain as maintenance
+from pilake.upkeep.full_disk import make_room
 from pilake.upkeep.maintain import SAFE_RETENTION, Upkeep, retention_of
 from pilake.workspace import Workspace
 
@@ -23,6 +24,8 @@ def maintain(
     """Yields each table's figures. One that fails does not hold up the others."""
     plan, maintained = load_plan(workspace), []
     with explained(workspace, "Upkeep", personal=has_personal_data(plan)):
+        if not dry_run and (freed := make_room(workspace, retention, list(tables))):
+            yield freed
         for done in maintenance.maintain(workspace, retention, tables=tables, dry_run=dry_run):
             maintained.append(done.table)
             yield done
