@@ -14,6 +14,7 @@ import pytest
 
 import pilake
 from tests.support.cluster import Cluster, master_images, role_images, worker_images
+from tests.support.docker import client_config
 from tests.support.packages import installed, released
 from tests.support.tools import conda_bin, running, wait_for
 
@@ -58,6 +59,9 @@ def own(tmp_path_factory):
             airflow.finish(name, run)
         cluster.before = SimpleNamespace(run=runs["shop"], orders=cluster.sql(ORDERS), settings=cluster.settings)
 
+        # The release's image has no buildx, and the classic builder finds none of the layers that BuildKit made.
+        buildx = (client_config() / "cli-plugins/docker-buildx").resolve()
+        cluster.workers["desk"].docker("cp", buildx, "pilake-worker:/usr/local/lib/docker/cli-plugins/")
         cluster.package = installed()
         cluster.before.refusal = cluster.pilake("master", "up", check=False).stderr
         cluster.pilake("master", "upgrade")

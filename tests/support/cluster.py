@@ -19,6 +19,7 @@ from pilake.cluster.client import MasterClient
 from pilake.cluster.settings import MasterSettings, update_dotenv
 from pilake.errors import TransientError
 from pilake.workspace import Workspace
+from tests.support import manual
 from tests.support.cluster_api import Airflow
 from tests.support.docker import Network, run
 from tests.support.docker_images import build
@@ -87,8 +88,16 @@ class Cluster(ExitStack):
         self.master = self.network.host("pi", master_images(self.package))
         self.workers = {}
         self.airflow = Airflow(self)
-        self.pilake("init", self.root, cwd=self.root.parent)
+        self._make_workspace()
         return self
+
+    def _make_workspace(self):
+        self.pilake("init", self.root, cwd=self.root.parent)
+
+    @property
+    def env(self):
+        """What the master's commands run with. Its limits are those of a 1 GB board, whatever this machine has."""
+        return {"PYTHONPATH": str(self.package), "PILAKE_MASTER_MEMORY": "1g"}
 
     def start(self, *options):
         self.pilake("master", "init", "--address", self.master.address, *options)
@@ -100,7 +109,7 @@ class Cluster(ExitStack):
 
     def pilake(self, *arguments, env=None, **options):
         """Run the command in the master's workspace."""
-        env = {"PYTHONPATH": str(self.package), **(env or {})}
+        env = self.env | (env or {})
         return self.master.run(sys.executable, "-m", "pilake", *arguments, env=env, **{"cwd": self.root, **options})
 
     def on_worker(self, name, *command, **options):
@@ -153,18 +162,37 @@ class Cluster(ExitStack):
         return "\n".join(parts)
 
 
+class DocumentedCluster(Cluster):
+    """Set up by typing step 2 of docs/cluster.md into `terminal`, and pasting the join command that it ends with."""
+
+    def _make_workspace(self):
+        self.terminal = manual.Terminal(self.master, self.root.parent, self.env)
+        self._to_type = manual.commands(2)
+        while not self._to_type[0].startswith("pilake master"):
+            self.terminal.type(self._to_type.pop(0))
+        update_dotenv(self.root, SHORT_WAITS | SHORT_JOBS)
+
+    def set_up(self):
+        with ThreadPoolExecutor() as pool:
+            building = pool.submit(worker_images)
+            # The master finds its own address by its default route. Later, the tests need there to be none.
+            self.master.run("ip", "route", "add", "default", "dev", "eth0")
+            for command in self._to_type:
+                self.terminal.type(command)
+            self.master.run("ip", "route", "del", "default")
+            first, second = (self.network.host(name, building.result()) for name in ("pc1", "pc2"))
+            self.workers |= {"pc1": first, "pc2": second}
+            join = self.terminal.printed["pilake master up"].splitlines()[-1]
+            pasted = [(first, f"{join} --mac {first.mac}"), (second, join)]
+            self.joins = [done.result() for done in [pool.submit(pc.run, "sh", "-ec", line) for pc, line in pasted]]
+
+
 @pytest.fixture(scope="session")
 def cluster(pytestconfig):
     """A master with the example workspace, and the workers pc1 and pc2. pc1 has a MAC address set."""
     if _SHARED not in pytestconfig.stash:
-        shared = Cluster()
+        shared = DocumentedCluster()
         pytestconfig.add_cleanup(shared.close)
-        update_dotenv(shared.__enter__().root, SHORT_WAITS | SHORT_JOBS)
-        with ThreadPoolExecutor() as pool:
-            building = pool.submit(worker_images)
-            shared.start()
-            first, second = (shared.network.host(name, building.result()) for name in ("pc1", "pc2"))
-            shared.workers |= {"pc1": first, "pc2": second}
-            list(pool.map(shared.join, shared.workers, [f"--mac {first.mac}", ""]))
+        shared.__enter__().set_up()
         pytestconfig.stash[_SHARED] = shared
     return pytestconfig.stash[_SHARED]
