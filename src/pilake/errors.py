@@ -4,7 +4,6 @@ A message names the file and line or the service, and the cause. `hint` is the n
 Neither may hold a secret or a value from the user's rows.
 """
 
-import errno
 from typing import Any
 
 
@@ -46,13 +45,3 @@ class TransientError(PilakeError):
 
 class ConflictError(TransientError):
     """Another writer changed the table first."""
-
-
-def full_disk(error: BaseException) -> TransientError | None:
-    """The error to show in place of the system's, if that says that a disk is full."""
-    if not (isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)):
-        return None
-    return TransientError(
-        "A disk of this machine is full. `df -h` shows which.",
-        "Free some space. On the lake's disk, `pilake maintain --retention 0 --yes` gives up every earlier version.",
-    )

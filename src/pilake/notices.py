@@ -58,8 +58,9 @@ def post_webhook(hook: Connection, text: str, **fields: Any) -> None:
         headers["Authorization"] = basic if hook.login else f"Bearer {hook.password}"
     from pilake.webhook import Webhook  # parsing a DAG imports this module, and sends nothing
 
-    with closing(Webhook(hook.id, TIMEOUT)) as webhook:
-        webhook.post(f"{url}/{path}" if path else url, {"text": text, "content": text[:2000], **fields}, headers)
+    message = {"text": text, "content": text[:2000], **fields}
+    with closing(Webhook(f"The webhook of connection '{hook.id}'", TIMEOUT)) as webhook:
+        webhook.send("POST", f"{url}/{path}" if path else url, json=message, headers=headers)
 
 
 def _flag(connection: Connection, name: str) -> bool:

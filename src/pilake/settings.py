@@ -31,6 +31,12 @@ def _period(text: str) -> timedelta:
     return timedelta(seconds=0 if text == "0" else _within(0, parse_seconds(text), 36_500 * 86400))
 
 
+def _url(text: str) -> str:
+    if text and not text.startswith(("http://", "https://")):
+        raise ValueError("no scheme")
+    return text
+
+
 _DURATION = "a duration with its unit, such as 90s, 15m, 12h or 30d"
 TEXT = Kind(str, "text")
 SECRET = Kind(str, "a secret")
@@ -40,9 +46,11 @@ WORDS: Kind[list[str]] = Kind(lambda text: text.replace(",", " ").split(), "a li
 PATHS: Kind[list[str]] = Kind(lambda text: [path for path in text.split(":") if path], "paths with colons between")
 COUNT: Kind[int] = Kind(lambda text: _within(0, int(text or 0)), "a whole number, 0 or more")
 NUMBER: Kind[float] = Kind(lambda text: _within(0, float(text)), "a number, 0 or more")
+PERCENT: Kind[float] = Kind(lambda text: _within(0, float(text), 100), "a number from 0 to 100")
 PORT: Kind[int] = Kind(lambda text: _within(1, int(text), 65535), "a port number")
 ADDRESS: Kind[str] = Kind(lambda text: text and str(ipaddress.IPv4Address(text)), "an IPv4 address")
 BYTES: Kind[int] = Kind(lambda text: parse_size(text or 0), "an amount of memory or disk, such as 512m or 2g")
+URL = Kind(_url, "an address that starts with http:// or https://")
 SECONDS = Kind(parse_seconds, _DURATION)
 PERIOD = Kind(_period, _DURATION)
 
@@ -150,9 +158,13 @@ class Settings:
     master_memory = Setting(BYTES, "", "The memory to which the master's limits are sized, if not all of the board's.")
     master_command_memory = Setting(BYTES, "", "What a `pilake` command may take on the master, if not what is free.")
     wait_notice_minutes = Setting(NUMBER, "60", "A longer wait for a worker sends a notice, and another each day.")
+    disk_notice_percent = Setting(PERCENT, "90", "A master's disk that is this full sends a notice, or 0 for none.")
     backup_max_age = Setting(PERIOD, "48h", "An older backup counts as a fault and sends a notice, or 0 for never.")
-    wait_notice_webhook = Setting(TEXT, "", "The connection to which that notice is posted.")
-    wait_notice_email = Setting(WORDS, "", "The addresses to which that notice is mailed.")
+    notice_webhook = Setting(TEXT, "", "The connection to which the master posts its notices.")
+    notice_email = Setting(WORDS, "", "The addresses to which the master mails its notices.")
+    wait_notice_webhook = Setting(TEXT, "", "An older name of PILAKE_NOTICE_WEBHOOK.")
+    wait_notice_email = Setting(WORDS, "", "An older name of PILAKE_NOTICE_EMAIL.")
+    master_ping_url = Setting(URL, "", "An outside address that the master fetches every five minutes while it works.")
     wake_broadcast = Setting(TEXT, "255.255.255.255", "Where the packets that wake a worker go.")
     lost_after = Setting(NUMBER, "120", "Seconds until a task that reached no worker is queued again.")
 

@@ -1,4 +1,4 @@
-"""HTTP to a webhook. Its address is often its secret, so errors name only the connection."""
+"""HTTP to a webhook. Its address is often its secret, so errors say only `what` failed."""
 
 import ssl
 from typing import Any
@@ -8,13 +8,13 @@ from pilake.http_client import Fault, HttpClient
 
 
 class Webhook(HttpClient):
-    def __init__(self, conn_id: str, timeout: float) -> None:
+    def __init__(self, what: str, timeout: float) -> None:
         # The system's authorities are used, as they are for mail, since a chat server's own is installed there.
         super().__init__(timeout=timeout, verify=ssl.get_default_verify_paths().cafile or True, netrc=False)
-        self._failed = f"The webhook of connection '{conn_id}' failed"
+        self._failed = f"{what} failed"
 
-    def post(self, url: str, message: dict[str, Any], headers: dict[str, str]) -> None:
-        reply = self.request("POST", url, json=message, headers=headers, allow_redirects=True)
+    def send(self, method: str, url: str, **options: Any) -> None:
+        reply = self.request(method, url, allow_redirects=True, **options)
         if reply.status_code >= 300:
             raise TransientError(f"{self._failed}: {reply.status_code}.")
 

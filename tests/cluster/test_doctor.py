@@ -33,7 +33,7 @@ def doctor_like(cluster, *options, env=None, before=()):
 @pytest.mark.docker
 def test_a_sound_cluster_passes_on_both_sides_with_parquet_written_from_the_worker(cluster):
     on_master, on_worker = cluster.pilake("doctor").stdout, cluster.on_worker("pc1", "pilake", "doctor").stdout
-    assert [len(re.findall("(?m)^ok ", text)) for text in (on_master, on_worker)] == [11, 11]
+    assert [len(re.findall("(?m)^(ok|note) ", text)) for text in (on_master, on_worker)] == [15, 13]
     assert "passed its limit was stopped" in on_master and "Parquet" in on_worker
 
 

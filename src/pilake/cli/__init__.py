@@ -63,6 +63,8 @@ def main() -> None:
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
+        from pilake.project.unexpected import full_disk
+
         if not (full := full_disk(error)):
             raise
         print(f"Error: {full}", file=sys.stderr)

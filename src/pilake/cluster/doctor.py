@@ -16,9 +16,11 @@ import psutil
 import redis
 
 import pilake
-from pilake.cluster import images
+from pilake.cluster import alerts, images
 from pilake.cluster.client import MasterClient, fetch
 from pilake.cluster.engine import docker, require_engine
+from pilake.cluster.last_backup import BACKUP_FILE, BACKUP_KEY, LastBackup
+from pilake.cluster.roster import Worker
 from pilake.cluster.settings import MasterSettings, cluster_settings, is_master
 from pilake.errors import ConfigError, PilakeError
 from pilake.lake import layout
@@ -33,12 +35,17 @@ JOIN_AGAIN = "Run `pilake master invite` on the master, and what it prints on th
 Check = Callable[[], str]
 
 
+class Advice(PilakeError):
+    """A check found no fault, but something that is better done."""
+
+
 def checks(workspace: Workspace) -> Iterator[tuple[str, Check]]:
     """The checks that apply here: on a worker, on the master, or in a workspace with no cluster."""
     on_worker = bool(workspace.settings.gateway_url)
     master = MasterSettings(workspace.root) if not on_worker and is_master(workspace.root) else None
     yield "64-bit system", _bits
-    yield "free disk", partial(_disk, master.data if master else workspace.local_dir if on_worker else workspace.root)
+    folder = master.data if master else workspace.local_dir if on_worker else workspace.root
+    yield "free disk", partial(_disk, folder, master)
     yield "memory", partial(_memory, *((850, 32) if master else (1024, 256)))
     if master or on_worker:
         settings = master.for_this_machine() if master else cluster_settings()
@@ -49,6 +56,12 @@ def checks(workspace: Workspace) -> Iterator[tuple[str, Check]]:
         yield "gateway", partial(_gateway, gateway)
         yield "clock", partial(_workers_clocks if master else _clock, gateway)
         yield "versions", partial(_versions, gateway, on_master=bool(master))
+        yield from _workers(gateway)
+    if master:
+        yield "backup", partial(_backup, workspace, master.shared / BACKUP_FILE)
+        yield "notices", partial(_notices, master)
+    elif not on_worker and (record := Path(workspace.lake_url, BACKUP_KEY)).is_file():
+        yield "backup", partial(_backup, workspace, record)
     if workspace.lake_url.startswith("s3://"):
         yield "S3", partial(_s3, workspace, parquet=not master)
         yield "conditional PUT", partial(_conditional_put, workspace)
@@ -64,7 +77,7 @@ def _bits() -> str:
     return machine
 
 
-def _disk(folder: Path) -> str:
+def _disk(folder: Path, master: MasterSettings | None) -> str:
     if not folder.is_dir():
         raise ConfigError(f"{folder} is missing.", "Mount its disk.")
     free = shutil.disk_usage(folder).free
@@ -73,6 +86,8 @@ def _disk(folder: Path) -> str:
             f"{folder} has only {free // MIB} MiB free.",
             "Free some space with `pilake maintain` and `docker image prune`, or move the data to a larger disk.",
         )
+    if master and (state := alerts.filling(folder, master.typed)):
+        raise Advice(f"The disk of {folder} {state}.", "Run `pilake maintain` and `docker image prune`.")
     return f"{free / (1024 * MIB):.1f} GiB in {folder}"
 
 
@@ -177,6 +192,50 @@ def _versions(gateway: MasterClient, *, on_master: bool) -> str:
     if on_master and (others := [f"{w.name} has {w.version}" for w in gateway.workers() if w.version != version]):
         raise ConfigError(f"The master runs Pilake {version}, but {' and '.join(others)}.", upgrade)
     return version
+
+
+def _workers(gateway: MasterClient) -> Iterator[tuple[str, Check]]:
+    try:
+        workers = gateway.workers()
+    except PilakeError:  # The gateway's own check has said why.
+        return
+    if not workers:
+        yield "workers", _no_worker
+    for worker in workers:
+        yield f"worker {worker.name}", partial(_worker, worker)
+
+
+def _no_worker() -> str:
+    raise Advice("None has joined, so tasks would wait.", "`pilake master invite` prints the command for a PC.")
+
+
+def _worker(worker: Worker) -> str:
+    """A worker that is off is no fault."""
+    tasks = f", {worker.running} of {worker.slots} tasks" if worker.online else ""
+    where = " on that PC" if "//localhost" in worker.flower else ""
+    return f"{worker.state}{tasks}" + (f"; Flower is at {worker.flower}{where}" if worker.flower else "")
+
+
+def _backup(workspace: Workspace, record: Path) -> str:
+    last, limit = LastBackup.parse(record.read_bytes() if record.exists() else None), workspace.settings.backup_max_age
+    if last is None and limit:
+        raise Advice("None has been taken.", "Run `pilake backup DIR` every night, with a folder on another disk.")
+    if last and last.is_older_than(limit):
+        raise PilakeError(f"The last one is {last}.", "Run `pilake backup`, or raise PILAKE_BACKUP_MAX_AGE.")
+    return str(last or "none, and none is expected")
+
+
+def _notices(master: MasterSettings) -> str:
+    hook, addresses = alerts.recipients(master.typed)
+    if not (hook or addresses):
+        raise Advice(
+            "Nobody is told of a filling disk, an old backup or work that waits.",
+            "Set PILAKE_NOTICE_EMAIL or PILAKE_NOTICE_WEBHOOK in .env, and run `pilake master up`.",
+        )
+    ping = (
+        "a ping goes out" if master.typed.master_ping_url else "with no PILAKE_MASTER_PING_URL, a dead master is silent"
+    )
+    return f"to {', '.join(filter(None, [hook and f'the connection {hook}', *addresses]))}; {ping}"
 
 
 def _bucket(workspace: Workspace) -> tuple[BucketStore, str]:

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import pilake
-from pilake.cluster import code, images, invitations, tls
+from pilake.cluster import alerts, code, images, invitations, tls
 from pilake.cluster.client import MasterClient, fetch
-from pilake.cluster.engine import docker, env_file, require_engine
+from pilake.cluster.engine import docker, env_file, knows_start_interval, require_engine
 from pilake.cluster.files import extract
 from pilake.cluster.gateway import IMAGE_FILE, PARSED_FILE, SETTINGS_FILE
 from pilake.cluster.settings import MasterSettings, update_dotenv
@@ -27,6 +27,13 @@ from pilake.workspace import Workspace
 PATIENCE = 1200  # seconds; the first start on a Pi migrates the database
 
 
+def arrived_paused(dags: list[str]) -> str:
+    return (
+        f"New DAGs arrive paused, and keep no schedule until they are switched on: {', '.join(dags)}.\n"
+        "Use the switch beside each name in Airflow's list of Dags. Triggering a DAG switches it on too."
+    )
+
+
 class Master:
     def __init__(self, root: Path, say: Callable[[str], None] = print) -> None:
         self.root, self.say = root, say
@@ -34,7 +41,8 @@ class Master:
         self.context = root / ".pilake" / "image"
 
     def compose(self, *arguments: str, show: bool = False) -> str:
-        names = ("docker-compose.master.yml", "docker-compose.master.override.yml")
+        newer = ["docker/start_interval.yml"] if knows_start_interval() else []
+        names = ("docker-compose.master.yml", *newer, "docker-compose.master.override.yml")
         files = [f"--file={self.root / name}" for name in names if (self.root / name).exists()]
         if not (self.root / ".pilake" / "master.env").exists():
             self._write_airflow_settings()
@@ -134,7 +142,8 @@ class Master:
 
     def _pack(self) -> bytes:
         workspace = Workspace(self.root)
-        workspace.settings.value_of(Settings.wait_notice_minutes)  # A wrong value would fail unseen, inside the master.
+        for setting in (Settings.wait_notice_minutes, *alerts.SETTINGS):
+            workspace.settings.value_of(setting)  # A wrong value would fail unseen, inside the master.
         plan = load_plan(workspace)
         if mistakes := [str(problem) for problem in plan.problems if not problem.warning]:
             raise ConfigError("Nothing was deployed, because of these mistakes:\n" + "\n".join(mistakes))
@@ -174,6 +183,8 @@ class Master:
             if parsed.get("version") == version and self._is_serving():
                 if parsed["errors"]:
                     raise ConfigError("The code is deployed, but Airflow cannot load:\n" + "\n".join(parsed["errors"]))
+                if parsed.get("new"):
+                    self.say(arrived_paused(parsed["new"]))
                 return
             time.sleep(1)
         logs = self.compose("logs", "--tail=20")

@@ -97,7 +97,8 @@ class MasterSettings:
         return passed
 
     def for_airflow(self) -> dict[str, str]:
-        return {name: value for name, value in self.values.items() if name.startswith("AIRFLOW_")} | self.for_workers()
+        own = ("AIRFLOW_", Settings.master_ping_url.name)
+        return {name: value for name, value in self.values.items() if name.startswith(own)} | self.for_workers()
 
     def for_this_machine(self) -> dict[str, str]:
         """The workers' settings, with paths that hold outside a container."""

@@ -6,15 +6,13 @@ import socket
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from email.message import EmailMessage
 
+from pilake.cluster.alerts import REMIND_EVERY, RETRY_AFTER, notify
 from pilake.cluster.roster import Worker
-from pilake.errors import ConfigError, PilakeError
-from pilake.notices import post_webhook, send_mail
+from pilake.errors import ConfigError
 from pilake.workspace import Workspace
 
 WAKE_EVERY = 60  # seconds
-REMIND_EVERY = 86400
 log = logging.getLogger("pilake.waiting")
 
 
@@ -75,19 +73,6 @@ class Waiting:
     def _tell(self, queue: str, pipelines: list[str], minutes: float, workers: list[Worker]) -> None:
         subject = f"Pilake: work is waiting for {'a worker' if queue == 'default' else f'the worker {queue}'}"
         states = ", ".join(f"{worker.name} is {worker.state}" for worker in workers) or "none has joined"
-        text = f"{subject}.\nWaiting for {minutes:.0f} minutes: {', '.join(pipelines)}.\nWorkers: {states}."
-        log.warning("%s", text)
-        settings, connection = self._workspace.settings, self._workspace.connection
-        message = EmailMessage()
-        message.set_content(text)
-        senders = []
-        if hook := settings.wait_notice_webhook:
-            senders.append(lambda: post_webhook(connection(hook), text, queue=queue, pipelines=pipelines))
-        if recipients := settings.wait_notice_email:
-            senders.append(lambda: send_mail(connection("smtp_default"), recipients, subject, message))
-        for send in senders:
-            try:
-                send()
-            except PilakeError as error:
-                log.error("The notice could not be sent. %s", error)
-                self._due["notice", queue] = self._clock() + 3600
+        details = f"Waiting for {minutes:.0f} minutes: {', '.join(pipelines)}.\nWorkers: {states}."
+        if not notify(self._workspace, subject, details, queue=queue, pipelines=pipelines):
+            self._due["notice", queue] = self._clock() + RETRY_AFTER

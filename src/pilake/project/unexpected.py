@@ -1,5 +1,6 @@
 """Turns an exception that no part of Pilake foresaw into an error that is safe to log and says whether to retry."""
 
+import errno
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -38,6 +39,16 @@ def explained(workspace: Workspace | None, what: str, *, personal: bool = False)
         if is_network_error(error):
             raise TransientError(f"{what} met a network error, {kind}: {said}", f"\nTry again. At:\n{place}") from None
         raise PilakeError(f"{what} failed. Unexpected {kind}: {said}", f"\nAt:\n{place}") from None
+
+
+def full_disk(error: BaseException) -> TransientError | None:
+    """The error to show in place of the system's, if that says that a disk is full."""
+    if not (isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)):
+        return None
+    return TransientError(
+        "A disk of this machine is full. `df -h` shows which.",
+        "Free some space. On the lake's disk, `pilake maintain --retention 0 --yes` gives up every earlier version.",
+    )
 
 
 def has_personal_data(plan: "Plan") -> bool:

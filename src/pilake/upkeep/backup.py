@@ -3,16 +3,20 @@
 import errno
 import io
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
 import pilake
-from pilake.cluster.settings import is_master
+from pilake.cluster.last_backup import BACKUP_FILE, BACKUP_KEY, LastBackup
+from pilake.cluster.settings import MasterSettings, is_master
 from pilake.errors import ConfigError, PilakeError, TransientError
 from pilake.lake.catalog import Lake
 from pilake.lake.recovery_marker import require_whole
 from pilake.lake.scratch import scratch_folder
+from pilake.lake.store import open_store
+from pilake.private_files import write_private
 from pilake.upkeep import configuration, database
 from pilake.upkeep.archive import Archive, Manifest, Saved
 from pilake.upkeep.lake_copy import Pin, Saving, pin_tables
@@ -90,7 +94,18 @@ def _back_up(workspace: Workspace, archive: Archive, sealed: bytes | None, verif
         files=files,
     )
     archive.publish(manifest)
+    record_backup(workspace, manifest, archive.folder)
     return Backup(manifest, saving.copied_files, saving.copied_bytes, len(damaged))
+
+
+def record_backup(workspace: Workspace, manifest: Manifest, folder: Path) -> None:
+    """Leave word of a backup for `doctor`, the Lake page and the master's notices. A full disk does not spoil it."""
+    record = LastBackup(datetime.fromisoformat(manifest.time), str(folder.resolve())).record()
+    if is_master(workspace.root):
+        with suppress(OSError):
+            write_private(MasterSettings(workspace.root).shared / BACKUP_FILE, record)
+    with suppress(OSError, PilakeError):
+        open_store(workspace).put(BACKUP_KEY, record)
 
 
 def _save_database(workspace: Workspace, archive: Archive) -> dict[str, Saved]:

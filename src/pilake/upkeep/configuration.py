@@ -11,6 +11,7 @@ from dotenv.parser import parse_stream
 from pilake.cluster import code
 from pilake.cluster.files import files_below
 from pilake.cluster.settings import MasterSettings, initialize, is_master
+from pilake.cluster.users import USERS_FILE
 from pilake.pipeline.loading import load_plan
 from pilake.private_files import write_private
 from pilake.settings import Settings
@@ -46,7 +47,7 @@ def plain_files(workspace: Workspace) -> dict[str, Path]:
 
 def private_files(workspace: Workspace) -> dict[str, bytes]:
     names = [f"workspace/{name}" for name in _PRIVATE_FILES]
-    names += ["local/airflow/airflow.cfg", "master/ca.key", "master/tls/ca.crt"]
+    names += ["local/airflow/airflow.cfg", "master/ca.key", f"master/airflow/{USERS_FILE}", "master/tls/ca.crt"]
     paths = {name: place_of(workspace, name) for name in names}
     return {name: path.read_bytes() for name, path in paths.items() if path and path.is_file()}
 

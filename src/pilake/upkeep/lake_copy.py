@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from pilake.cluster.last_backup import BACKUP_KEY
 from pilake.errors import PilakeError, TransientError
 from pilake.lake.catalog import Lake
 from pilake.lake.layout import FORMAT, LAYER_FOLDERS, LOCKS, LOG, SERVING, SUMMARIES, WORK, commit_key, table_folder
@@ -75,7 +76,7 @@ class Saving:
                     version = log_version(entry.key)
                     if version is not None and version <= versions.get(table, -1):
                         yield entry
-                elif not entry.key.endswith(".partial"):
+                elif not entry.key.endswith(".partial") and entry.key != BACKUP_KEY:
                     yield entry
 
     def _is_saved(self, entry: Entry) -> bool:

@@ -15,7 +15,7 @@ from pilake.privacy.erasure import known_erasures, reapply_erasures
 from pilake.privacy.registry import revising
 from pilake.upkeep import configuration, database
 from pilake.upkeep.archive import Archive
-from pilake.upkeep.backup import EXECUTABLE, SECRETS
+from pilake.upkeep.backup import EXECUTABLE, SECRETS, record_backup
 from pilake.upkeep.lake_copy import fill_lake
 from pilake.upkeep.sealing import unseal
 from pilake.workspace import Workspace
@@ -130,6 +130,7 @@ class Recovery:
                     f"{table} is not as the backup has it.", "Stop what writes to the lake, and try again."
                 )
         self._say(f"Recovered {len(self.manifest.tables)} table(s) as they were at {self.manifest.time}.")
+        record_backup(workspace, self.manifest, self._archive.folder)
         self._erase_again(lake, kept_registry)
         return lake
 

@@ -19,6 +19,7 @@ from pathlib import Path
 
 from pilake.airflow.master import patches
 from pilake.airflow.master.signals import api_signals
+from pilake.cluster.users import configured_passwords
 from pilake.settings import Settings
 
 _PR_SET_THP_DISABLE = 41
@@ -28,9 +29,11 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     home = Path(os.environ["AIRFLOW_HOME"])
     home.mkdir(mode=0o700, exist_ok=True)
-    (home / "passwords.json").write_text(json.dumps({"admin": os.environ.pop(Settings.master_admin_password.name)}))
     # A huge page is 2 to 32 MiB, and the kernel would make them out of pages that the forks share.
     ctypes.CDLL(None).prctl(_PR_SET_THP_DISABLE, 1, 0, 0, 0)
+    passwords = configured_passwords(os.environ, os.environ.pop(Settings.master_admin_password.name))
+    (home / "passwords.json").write_text(json.dumps(passwords))
+    os.environ.setdefault("AIRFLOW__CORE__AUTH_MANAGER", "pilake.airflow.master.logins.Logins")
     # A collection now would leave gaps in the shared memory pages. Each fork would fill them, and so copy the pages.
     gc.disable()
     patches.apply()

@@ -22,6 +22,7 @@ SHARED_MODULES = (
     "airflow.serialization.serialized_objects",
     "pilake.airflow.bundle",
     "pilake.airflow.dags",
+    "pilake.airflow.master.logins",
     "pilake.airflow.master.watch",
 )
 

@@ -76,4 +76,9 @@ def _report(version: str) -> None:
             f"dags/{error.filename}: {(error.stacktrace or '').strip()[-600:]}"
             for error in session.scalars(select(ParseImportError))
         ]
-    write_private(Path(environment.local_dir, PARSED_FILE), json.dumps({"version": version, "errors": errors}))
+        dags = session.execute(select(DagModel.dag_id, DagModel.is_paused).where(~DagModel.is_stale)).all()
+    path = Path(environment.local_dir, PARSED_FILE)
+    known = json.loads(path.read_bytes()).get("dags", []) if path.exists() else []
+    new = sorted(name for name, paused in dags if paused and name not in known)
+    report = {"version": version, "errors": errors, "dags": [name for name, _ in dags], "new": new}
+    write_private(path, json.dumps(report))

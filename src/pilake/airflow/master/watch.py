@@ -19,6 +19,7 @@ from sqlalchemy import select, update
 
 from pilake.airflow.master import housekeeping
 from pilake.cluster import logs
+from pilake.cluster.alerts import Alerts
 from pilake.cluster.gateway import Gateway
 from pilake.cluster.roster import SILENCE
 from pilake.cluster.waiting import Queued, Waiting
@@ -50,7 +51,14 @@ def _watch(gateway: Gateway) -> None:
     waiting, lost = Waiting(workspace), LostTasks(redis.from_url(conf.get("celery", "broker_url"), socket_timeout=30))
     tidy_at = time.monotonic() + 600
     time.sleep(SILENCE / 2)  # Workers that are on need this long to report to a new gateway.
+    # In the container, the root folder lies on the disk that holds Docker's images, which is often the SD card.
+    disks = {"the master's data disk": shared, "the master's system disk": Path("/")}
+    alerts = Alerts(workspace, disks)
     while True:
+        try:
+            alerts.attend()  # This comes first and apart, since a full disk stops the database.
+        except Exception:
+            log.exception("Could not look at the master's disks and backup.")
         try:
             with create_session() as session:
                 columns = (TaskInstance.dag_id, TaskInstance.queue, TaskInstance.queued_dttm)

@@ -11,8 +11,8 @@ app = typer.Typer()
 
 @app.command()
 def doctor() -> None:
-    """Check this machine, the master and the S3 server, and say what to do about each fault."""
-    from pilake.cluster.doctor import checks
+    """Check this machine, the cluster, the backup and the S3 server, and say what to do about each fault."""
+    from pilake.cluster.doctor import Advice, checks
 
     # A worker that has never reached the master has no workspace yet.
     on_worker = environment.gateway_url
@@ -21,6 +21,8 @@ def doctor() -> None:
     for name, check in checks(workspace):
         try:
             typer.echo(f"ok    {name}: {check()}")
+        except Advice as advice:
+            typer.echo(f"note  {name}: {advice}")
         except PilakeError as error:
             typer.echo(f"FAIL  {name}: {'as above' if error.message in faults else error}")
             faults.add(error.message)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
+from pilake.cli import master_users
 from pilake.errors import ConfigError
 from pilake.workspace import Workspace
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 master = typer.Typer(no_args_is_help=True, help="Set up and run the master of a cluster.")
 app.add_typer(master, name="master")
+master.add_typer(master_users.app, name="user")
 
 
 def _master() -> "Master":
@@ -88,6 +90,7 @@ def invite(hours: float = typer.Option(24, min=0.1, max=8760, help="How long the
 def passwords() -> None:
     """Show the logins of Airflow, Flower and Portainer."""
     from pilake.cli.output import print_table
+    from pilake.cluster.users import configured_passwords
 
     settings = _master().settings
     logins = [
@@ -96,6 +99,8 @@ def passwords() -> None:
         ("Portainer", "http://localhost:9090 on a worker", settings.typed.portainer_password),
     ]
     rows = [(name, where, "admin", password) for name, where, password in logins]
+    others = configured_passwords(settings.values, settings.typed.master_admin_password)
+    rows += [("Airflow", settings.url("UI"), name, password) for name, password in others.items() if name != "admin"]
     print_table(("service", "address", "user", "password"), rows)
 
 
