@@ -1,54 +1,26 @@
-"""Notices and pings, sent to a server on loopback that also plays Airflow's health report."""
+"""Notices and pings, sent to a server on loopback. A real master sends some in test_users.py."""
 
-import json
 import os
 import socket
-import threading
 import time
 from datetime import UTC, datetime, timedelta
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from pilake.cluster.alerts import Alerts
 from pilake.cluster.last_backup import BACKUP_FILE, BACKUP_KEY, LastBackup
+from tests.cluster.listener import listener, serving
 from tests.faults.disks import filled, small_disk
 from tests.upkeep.helpers import load, shop
 
 HOUR, DAY = 3600, 86400
 
 
-class _Listener(BaseHTTPRequestHandler):
-    def do_POST(self):
-        self.server.notices.append(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["text"])
-        self._answer(b"")
-
-    def do_GET(self):
-        if self.path.endswith("/monitor/health"):
-            self._answer(json.dumps({"scheduler": {"status": self.server.health}}).encode(), 200)
-        else:
-            self.server.pings.append(self.path)
-            self._answer(b"")
-
-    def _answer(self, body, status=None):
-        self.send_response(status or self.server.status)
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *arguments):
-        pass
-
-
 @pytest.fixture
 def outside(project):
-    with ThreadingHTTPServer(("127.0.0.1", 0), _Listener) as server:
-        server.notices, server.pings, server.status, server.health = [], [], 200, "healthy"
-        server.url = f"http://127.0.0.1:{server.server_port}"
+    with serving(listener("127.0.0.1")) as server:
         project.settings({"PILAKE_NOTICE_WEBHOOK": "chat", "AIRFLOW_CONN_CHAT": f"{server.url}/hook"})
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
-        server.shutdown()
 
 
 def watching(project, **disks):

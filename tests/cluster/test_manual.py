@@ -45,8 +45,9 @@ def test_step_3_shows_the_pcs(cluster):
 
 @pytest.mark.docker
 def test_step_4_runs_an_example(cluster):
-    cluster.airflow.run("shop")  # The button itself is pressed in test_cluster.py.
-    cluster.airflow.pause("shop")
+    if "success" not in [run["state"] for run in cluster.airflow.runs("shop")]:
+        cluster.airflow.run("shop")  # The button itself is pressed in test_cluster.py.
+        cluster.airflow.pause("shop")
     printed = follow(cluster, 4)
     assert cluster.settings["PILAKE_MASTER_ADMIN_PASSWORD"] in printed["pilake master passwords"]
     assert "Nordeste" in printed['pilake sql "SELECT * FROM gold.revenue"']

@@ -6,8 +6,10 @@ from contextlib import contextmanager
 import pytest
 import requests
 
-from pilake.cluster.settings import MasterSettings, initialize
+from pilake.cluster.settings import MasterSettings, initialize, update_dotenv
 from pilake.cluster.users import CONFIGURED, USERS_FILE, Users, configured_passwords
+from tests.cluster.listener import listener, serving
+from tests.support.cluster_usage import oom_kills
 from tests.support.tools import wait_for
 
 PASSWORD = "pão de queijo 'e' $café"
@@ -103,13 +105,33 @@ def test_each_role_may_do_what_the_docs_say_at_once_and_a_removed_user_nothing(c
 
 @pytest.mark.docker
 @pytest.mark.long
-def test_a_password_outlasts_a_restart_and_is_in_no_log(cluster):
+def test_a_restarted_master_keeps_its_passwords_logs_none_and_sends_pings_and_notices(cluster):
+    """One test, because each start of Airflow is slow."""
     add(cluster, "lasting", "viewer")
-    cluster.master.docker("restart", cluster.container("airflow")["Id"])
-    wait_for(lambda: not cluster.pilake("master", "deploy", check=False).returncode, "Airflow to answer", 600, 5)
-    with api(cluster) as call:
-        assert log_in(call, "lasting")
-    logs = cluster.logs(lines=100_000)
-    assert PASSWORD not in logs and "Password for user" not in logs
+    dotenv = (cluster.root / ".env").read_text()
+    with cluster.master.inside():
+        server = listener(cluster.master.address)
+    with serving(server) as outside:
+        settings = {
+            CONFIGURED: "admin:admin,listed:viewer",
+            "PILAKE_MASTER_PING_URL": f"{outside.url}/ping/s3cret",
+            "PILAKE_NOTICE_WEBHOOK": "chat",
+            "AIRFLOW_CONN_CHAT": f"{outside.url}/hook",
+            "PILAKE_DISK_NOTICE_PERCENT": "0.001",
+        }
+        update_dotenv(cluster.root, settings)
+        try:
+            listed = re.search(r"listed +(\w+)", cluster.pilake("master", "passwords").stdout)[1]
+            cluster.pilake("master", "up")
+            with api(cluster) as call:
+                assert log_in(call, "lasting") and log_in(call, "listed", listed)
+            wait_for(lambda: outside.pings and outside.notices, "a ping and a notice", 300, 1)
+            logs = cluster.logs(lines=100_000)
+        finally:
+            cluster.write(".env", dotenv)
+            cluster.pilake("master", "up")
+    assert outside.pings[0] == "/ping/s3cret" and "data disk is filling up" in outside.notices[0]
+    assert "is filling up" in logs and not [secret for secret in (PASSWORD, listed, "s3cret") if secret in logs]
+    assert oom_kills(cluster.master) == 0
     for name in cluster.workers:
         cluster.wait_for_worker(name)
