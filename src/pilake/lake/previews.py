@@ -13,6 +13,7 @@ from pilake.lake.catalog import Lake
 from pilake.lake.quoting import listed, literal
 from pilake.lake.scratch import scratch_folder
 from pilake.lake.selection import Selection
+from pilake.lake.types import TIMESTAMP, moment_of
 from pilake.tax_ids import with_cpfs_masked
 
 if TYPE_CHECKING:
@@ -121,7 +122,8 @@ def _texts(batch: pa.RecordBatch, names: list[str]) -> list[list[str | None]]:
 
 def _text(scalar: pa.Scalar, column: str) -> str | None:
     try:
-        value = scalar.as_py()
+        # Arrow's own conversion of a time with a zone imports pandas.
+        value = moment_of(scalar.value) if scalar.type == TIMESTAMP and scalar.is_valid else scalar.as_py()
     except (OverflowError, ValueError):  # Python's dates end with the year 9999.
         return "…"
     match value:
