@@ -19,15 +19,28 @@ def run(*command, cwd):
     return done.stdout
 
 
-def test_init_and_run_work_from_the_wheel_and_from_a_git_url(tmp_path):
+def workspaces(tmp_path, extras=""):
+    """The `pilake` command and a new workspace, once from the wheel and once from a git URL."""
     run(*UV, "build", "--out-dir", tmp_path / "dist", ROOT, cwd=tmp_path)  # the wheel is built from the source archive
     run(*UV, "venv", "--python", sys.executable, "env", cwd=tmp_path)
     pilake = tmp_path / "env/bin/pilake"
-    for name, source in (("wheel", next(tmp_path.glob("dist/*.whl"))), ("git", f"git+{ROOT.as_uri()}")):
+    for name, source in (("wheel", next(tmp_path.glob("dist/*.whl")).as_uri()), ("git", f"git+{ROOT.as_uri()}")):
         install = ["pip", "install", "--python", "env", "-c", ROOT / "constraints.txt", "--reinstall-package", "pilake"]
-        run(*UV, *install, source, cwd=tmp_path)
+        run(*UV, *install, f"pilake{extras} @ {source}", cwd=tmp_path)
         run(pilake, "init", name, cwd=tmp_path)
-        workspace = tmp_path / name
+        yield pilake, tmp_path / name
+
+
+@pytest.mark.long
+def test_the_demo_runs_from_the_wheel_and_from_a_git_url(tmp_path):
+    for pilake, workspace in workspaces(tmp_path, "[sail]"):
+        run("env", "PILAKE_SPARK_MASTER=sail", pilake, "run", "grocer", "--airflow", cwd=workspace)
+        query = "SELECT product, revenue FROM gold.product_revenue ORDER BY revenue DESC LIMIT 1"
+        assert run(pilake, "sql", query, "--format", "csv", cwd=workspace) == "product,revenue\nBeans,152.82\n"
+
+
+def test_init_and_run_work_from_the_wheel_and_from_a_git_url(tmp_path):
+    for pilake, workspace in workspaces(tmp_path):
         run(pilake, "check", cwd=workspace)
         run(pilake, "run", "shop", cwd=workspace)
         assert (

@@ -80,7 +80,7 @@ class Spec(BaseModel):
 
 
 class TableSpec(Spec):
-    description: str = ""
+    description: str = Field(default="", description="Shown in Airflow and on the Lake page.")
     column_descriptions: dict[str, str] = Field(default={}, description="For the Lake page and the Delta metadata.")
     preview: bool | None = Field(
         default=None, description="Whether the Lake page shows a few rows. Left out: in silver and gold only."
@@ -106,7 +106,7 @@ class BronzeSpec(TableSpec):
     """What every source has. A subclass fixes `source` and adds its own keys, and `pilake.sources.SOURCE` reads it."""
 
     source: str
-    mode: Mode = "overwrite"
+    mode: Mode = Field(default="overwrite", description="What a run loads, and which loads bronze.NAME shows.")
     key: Names = Field(default=[], description="Readers see the newest row of each key.")
     newest_by: str | None = Field(default=None, description="The column that says which row of a key is newest.")
     deletes: Literal["detect"] | None = Field(default=None, description="Compare the keys with the source's each run.")
@@ -115,7 +115,9 @@ class BronzeSpec(TableSpec):
         default={}, description="A column's new name, and the column that it goes on filling."
     )
     dropped: Names = Field(default=[], description="Columns that the source has lost for good.")
-    personal: Personal | None = None
+    personal: Personal | None = Field(
+        default=None, description="Declares personal data, which only a table with a `purpose` may read."
+    )
     keep: Duration | None = Field(default=None, description="Upkeep removes loads older than this.")
     freshness: PositiveDuration | None = Field(
         default=None, description="No new rows for this long is a warning and a notice."

@@ -11,21 +11,26 @@ _KINDS = ("condition", "not_null", "unique", "references", "row_count")
 
 
 class RowCount(Spec):
-    min: int = Field(default=0, ge=0)
-    max: int | None = Field(default=None, ge=0)
+    min: int = Field(default=0, ge=0, description="The fewest rows allowed.")
+    max: int | None = Field(default=None, ge=0, description="The most rows allowed.")
 
 
 class Check(Spec):
-    name: str = ""
+    name: str = Field(default="", description="Names the check in messages and in `_reason`.")
     condition: str | None = Field(default=None, description="DuckDB SQL that must be true for each row.")
-    not_null: Names | None = Field(default=None, min_length=1)
-    unique: Names | None = Field(default=None, min_length=1)
+    not_null: Names | None = Field(default=None, min_length=1, description="Columns that must have a value.")
+    unique: Names | None = Field(
+        default=None, min_length=1, description="Columns whose values, together, no two rows may share."
+    )
     references: str | None = Field(
         default=None, description="LAYER.TABLE.COLUMN, which must hold each value of `column`."
     )
-    column: str | None = None
+    column: str | None = Field(default=None, description="The column that `references` tests.")
     row_count: RowCount | None = Field(default=None, description="Bounds on the table's rows after the write.")
-    on_fail: Literal["warn", "reject", "fail"] = "fail"
+    on_fail: Literal["warn", "reject", "fail"] = Field(
+        default="fail",
+        description="Whether a failing row is written and counted, goes to NAME_rejects, or stops the write.",
+    )
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:

@@ -16,30 +16,32 @@ class SparkSettings(Spec):
     master: str | None = Field(
         default=None, description="`sail`, `stack`, `pool`, or a cluster of your own such as spark://host:7077."
     )
-    cores: int | None = Field(default=None, ge=1)
+    cores: int | None = Field(default=None, ge=1, description="How many cores the job may use.")
     memory: str | None = Field(default=None, pattern=r"^\d+[mMgG]$", description="For each executor, such as 2g.")
 
 
 class DerivedSpec(TableSpec):
     sql: str | None = Field(default=None, description="One DuckDB query.")
-    sql_file: str | None = None
+    sql_file: str | None = Field(default=None, description="A file in the workspace that holds the query.")
     spark_job: str | None = Field(default=None, description="A file in spark_jobs/.")
     python_job: JobFile | None = Field(default=None, description="A file in python_jobs/.")
     inputs: Names = Field(default=[], description="The tables that a job reads.")
     memory: Memory | None = Field(default=None, description="A Python job is stopped if it takes more, such as 2g.")
-    spark: SparkSettings = SparkSettings()
+    spark: SparkSettings = Field(default=SparkSettings(), description="Where a Spark job runs, and with how much.")
     incremental: bool | Names = Field(
         default=False, description="Read only the bronze loads not yet seen: of every bronze input, or of those named."
     )
     when: When | None = Field(default=None, description="Replaces the pipeline's `when` for this table.")
-    write: WriteName = "overwrite"
-    key: Names = []
+    write: WriteName = Field(default="overwrite", description="How the result is combined with the stored rows.")
+    key: Names = Field(default=[], description="The columns that identify a row, for upsert and history.")
     by: Names = Field(default=[], description="With write: replace, the columns whose values a result replaces.")
-    checks: list[Check] = []
+    checks: list[Check] = Field(default=[], description="Tests of the result, which run before it is committed.")
 
     track: Names | None = Field(default=None, description="Type 2 columns. Left out: all but `key` and `ignore`.")
     ignore: Names = Field(default=[], description="Columns that keep their first value.")
-    deletes: Literal["close", "keep", "purge"] = "close"
+    deletes: Literal["close", "keep", "purge"] = Field(
+        default="close", description="What a history table does with a key that its input has lost."
+    )
     as_of: str | None = Field(default=None, description="The date or timestamp column that dates versions.")
     deleted_when: str | None = Field(default=None, description="DuckDB SQL that is true for a row that marks a delete.")
     max_deletes: Share = Field(

@@ -61,7 +61,7 @@ class ExportSpec(OutputSpec):
     table: str | None = Field(
         default=None, min_length=1, description="NAME or SCHEMA.NAME there. Left out: the export's name."
     )
-    description: str = ""
+    description: str = Field(default="", description="Shown in Airflow.")
     timeout: Duration | None = Field(default=None, description="Replaces the pipeline's timeout for this export.")
 
     @model_validator(mode="after")

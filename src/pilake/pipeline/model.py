@@ -27,7 +27,7 @@ AnySource = Annotated[Source, Field(discriminator="source")]
 class Notify(Spec):
     """Who hears of a failure, and of a new warning."""
 
-    email: Names = []
+    email: Names = Field(default=[], description="The addresses to which notices are mailed.")
     smtp: str = Field(default="smtp_default", description="The connection of the mail server.")
     webhook: str | None = Field(default=None, description="An HTTP connection that is sent a JSON message.")
 
@@ -35,7 +35,7 @@ class Notify(Spec):
 class Pipeline(Spec):
     """A Pilake pipeline: dags/pipelines/NAME.yml is the DAG NAME."""
 
-    description: str = ""
+    description: str = Field(default="", description="Shown in Airflow.")
     tags: Tags = Field(default=[], description="Labels for the DAG in Airflow's list, beside `pilake`.")
     schedule: Schedule = Field(
         default=None, description="A cron line or @daily. Left out: by hand, or when another pipeline updates an input."
@@ -47,21 +47,31 @@ class Pipeline(Spec):
     params: Params = Field(default={}, description="Values for {{ params.NAME }}, which a run may change.")
     when: When | None = Field(default=None, description="`changed` skips a table that would come out as it is.")
     retries: int = Field(default=3, ge=0, description="How often a task is tried again after a transient error.")
-    retry_delay: Duration = timedelta(seconds=30)
+    retry_delay: Duration = Field(
+        default=timedelta(seconds=30), description="The wait before the first retry. It doubles, up to an hour."
+    )
     timeout: Duration = Field(default=timedelta(hours=6), description="For each task, counting running time only.")
     worker: str | None = Field(
         default=None, pattern=r"^[\w.-]+$", description="The one worker that runs this pipeline."
     )
-    notify: Notify = Notify()
+    notify: Notify = Field(default=Notify(), description="Who hears of a failure, and of a new warning.")
 
-    bronze: dict[Name, AnySource] = {}
-    silver: dict[Name, DerivedSpec] = {}
-    gold: dict[Name, DerivedSpec] = {}
+    bronze: dict[Name, AnySource] = Field(default={}, description="Tables that keep what their sources gave, by name.")
+    silver: dict[Name, DerivedSpec] = Field(
+        default={}, description="Cleaned tables, made from bronze and silver, by name."
+    )
+    gold: dict[Name, DerivedSpec] = Field(
+        default={}, description="Tables for reports, made from silver and gold, by name."
+    )
 
-    views: Views = Views()
-    dashboards: dict[Name, Dashboard] = {}
-    reports: dict[Name, MailedReport] = {}
-    exports: dict[Name, ExportSpec] = {}
+    views: Views = Field(default=Views(), description="Named queries over served tables.")
+    dashboards: dict[Name, Dashboard] = Field(
+        default={}, description="Dashboards for Superset and for mailed reports, by name."
+    )
+    reports: dict[Name, MailedReport] = Field(default={}, description="Mailed reports, by name.")
+    exports: dict[Name, ExportSpec] = Field(
+        default={}, description="Copies of tables or views in a database or a file, by name."
+    )
 
     @field_validator("timezone")
     @classmethod

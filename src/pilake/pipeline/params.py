@@ -33,7 +33,7 @@ Scalar = Annotated[Value, BeforeValidator(_scalar)]
 class Param(Spec):
     default: Scalar = Field(description="It also sets the type: text, a whole number, a number, or true or false.")
     enum: list[Scalar] | None = Field(default=None, min_length=1, description="The only values that a run may give.")
-    description: str = ""
+    description: str = Field(default="", description="Shown in Airflow's Trigger form.")
 
     @model_validator(mode="after")
     def _default_is_allowed(self) -> Self:

@@ -32,13 +32,13 @@ View = Annotated[ViewSpec, BeforeValidator(_bare_sql, json_schema_input_type=str
 class Views(Spec):
     """The third tier, `staging`, has one view for each served table and needs no declaration."""
 
-    business: dict[Name, View] = {}
-    application: dict[Name, View] = {}
+    business: dict[Name, View] = Field(default={}, description="Views that join served tables, by name.")
+    application: dict[Name, View] = Field(default={}, description="Views that are shaped for one use, by name.")
 
 
 class Chart(Spec):
-    title: str = Field(min_length=1, max_length=250)
-    type: Literal["number", "bar", "line", "pie", "table"]
+    title: str = Field(min_length=1, max_length=250, description="Shown above the chart.")
+    type: Literal["number", "bar", "line", "pie", "table"] = Field(description="How the values are drawn.")
     view: str = Field(description="Such as business.sales or staging.gold_revenue.")
     value: str | None = Field(default=None, description="An aggregate, such as sum(revenue).")
     by: Names = Field(default=[], description="Columns to group by. In a bar or line chart, the second makes series.")
@@ -60,8 +60,8 @@ class Chart(Spec):
 
 
 class Dashboard(Spec):
-    title: str = Field(min_length=1, max_length=250)
-    charts: list[Chart] = Field(min_length=1)
+    title: str = Field(min_length=1, max_length=250, description="Shown above the dashboard.")
+    charts: list[Chart] = Field(min_length=1, description="Its charts, in order.")
 
 
 class MailedReport(Spec):
@@ -72,8 +72,8 @@ class MailedReport(Spec):
         list[Annotated[str, AfterValidator(_address)]],
         BeforeValidator(as_list, json_schema_input_type=str | list[str]),
         Field(min_length=1),
-    ]
-    subject: str | None = None
+    ] = Field(description="The addresses to which it is mailed.")
+    subject: str | None = Field(default=None, description="The mail's subject line.")
     smtp: str = Field(default="smtp_default", description="The connection of the mail server.")
     dashboard: str | None = Field(default=None, description="A dashboard of a pipeline file. It needs no stack.")
     superset: str | int | None = Field(default=None, description="The slug or number of a dashboard made in Superset.")

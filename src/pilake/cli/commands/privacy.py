@@ -44,7 +44,7 @@ def run_script(
     context: typer.Context,
     script: Path,
     dataset: Annotated[str, typer.Option(help="The dataset's name in the registry.")],
-    purpose: Annotated[str, typer.Option()],
+    purpose: Annotated[str, typer.Option(help="Why the script reads personal data.")],
     frame: Annotated[str, typer.Option(help="The variable that holds the dataset.")] = "df",
     subject: Annotated[list[str] | None, typer.Option(help="The column that identifies the person.")] = None,
     show: Annotated[bool, typer.Option("--show", help="Print the instrumented script, and do not run it.")] = False,

@@ -73,8 +73,12 @@ class ReadSettings(Spec):
     format: Literal["csv", "json", "jsonl", "parquet", "xlsx", "xls", "xlsb", "ods", "raw"] | None = Field(
         default=None, description="`raw` keeps any file byte for byte."
     )
-    encoding: Annotated[str, AfterValidator(_encoding)] | None = None
-    delimiter: Annotated[str, AfterValidator(_delimiter)] | None = None
+    encoding: Annotated[str, AfterValidator(_encoding)] | None = Field(
+        default=None, description="Such as utf-8 or cp1252. Left out: detected."
+    )
+    delimiter: Annotated[str, AfterValidator(_delimiter)] | None = Field(
+        default=None, description="The character between cells. Left out: detected."
+    )
     quote: Literal['"', "'", False] | None = Field(default=None, description="false: quotes are ordinary characters.")
     decimal: Literal[",", "."] | None = Field(default=None, description="The decimal mark.")
     dates: Literal["day-first", "month-first"] | None = Field(default=None, description="How to read 01/02/2024.")

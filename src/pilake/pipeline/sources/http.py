@@ -27,7 +27,7 @@ PagingType = Literal["page", "offset", "cursor", "link", "none"]
 
 
 class Paging(Spec):
-    type: PagingType
+    type: PagingType = Field(description="How the next page is asked for.")
     param: str | None = Field(default=None, description="The parameter that is sent. The type's name by default.")
     start: int | None = Field(default=None, ge=0, description="The first page (1) or offset (0).")
     next: str | None = Field(default=None, description="Where a reply gives the next cursor or address.")
@@ -51,9 +51,9 @@ class HttpSource(ReadSettings, CursorSpec):
     connection: str | None = Field(default=None, description="Holds the credentials.")
     token_header: str | None = Field(default=None, description="Send the connection's password in this header.")
     token_param: str | None = Field(default=None, description="Send the connection's password as this parameter.")
-    method: Literal["GET", "POST"] = "GET"
-    params: dict[str, Text | list[Text]] = {}
-    headers: dict[str, Text] = {}
+    method: Literal["GET", "POST"] = Field(default="GET", description="The request's method.")
+    params: dict[str, Text | list[Text]] = Field(default={}, description="The query string's parameters.")
+    headers: dict[str, Text] = Field(default={}, description="Headers to send with each request.")
     body: dict[str, Any] | None = Field(default=None, description="Sent as JSON with POST.")
     paging: Annotated[Paging, BeforeValidator(_paging, json_schema_input_type=Paging | PagingType)] | None = Field(
         default=None, description="By default, a Link header is followed."

@@ -11,9 +11,9 @@ from pilake.pipeline.sources.file import ReadSettings
 
 class MongodbSource(CursorSpec):
     source: Literal["mongodb"]
-    connection: str = Field(min_length=1)
+    connection: str = Field(min_length=1, description="The connection to the server.")
     database: str | None = Field(default=None, description="Replaces the connection's database.")
-    collection: str = Field(min_length=1)
+    collection: str = Field(min_length=1, description="The collection to read.")
     filter: dict[str, Any] = Field(default={}, description="A MongoDB query, in Extended JSON.")
     fields: Names = Field(default=[], description="The fields to read, beside _id. All by default.")
     columns: dict[str, str] = Field(default={}, description="Types by field name.")

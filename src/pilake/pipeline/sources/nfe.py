@@ -36,9 +36,9 @@ class NfeSource(BronzeSpec):
     mode: Mode = "incremental"
     path: str | None = Field(default=None, description="An XML or zip file, a folder or a glob; local or s3://.")
     connection: str | None = Field(default=None, description="The database that holds the documents.")
-    table: str | None = None
+    table: str | None = Field(default=None, description="The database table that holds the invoices.")
     query: str | None = Field(default=None, description="Stands for `table`.")
-    xml_column: str = "xml"
+    xml_column: str = Field(default="xml", description="That table's column with the XML.")
     id_column: str = Field(default="id", description="A unique whole number that rises as documents arrive.")
     first_id: int | None = Field(default=None, description="Rows with a lower id are not read.")
     batch_size: int = Field(default=125_000, ge=1, description="At most this many documents go in one commit.")
