@@ -1,5 +1,5 @@
 # A worker. `pilake worker join` starts this from inside the worker's image, with the master's settings in worker.env.
-# It mounts no folder of the PC, so it is the same on Linux and on Docker Desktop.
+# It mounts no folder of the PC but those of --folder, so it is the same on Linux and on Docker Desktop.
 name: pilake-worker
 
 x-service: &service
@@ -16,9 +16,10 @@ services:
     container_name: pilake-worker
     hostname: ${PILAKE_WORKER}
     init: true
+    depends_on: [portainer]  # which then outlasts the worker, so that it can stop its stacks
     env_file: worker.env
     environment:
-      AIRFLOW__CORE__EXECUTION_API_SERVER_URL: ${PILAKE_API_URL}/execution/
+      AIRFLOW__CORE__EXECUTION_API_SERVER_URL: ${PILAKE_API_URL}/execution/pc/${PILAKE_TASKS_KEY:?}/
       AIRFLOW__API__BASE_URL: ${PILAKE_API_URL}
       AIRFLOW__API__SSL_CERT: ${PILAKE_CA_FILE:-}
       AIRFLOW__CELERY__BROKER_URL: ${PILAKE_REDIS_URL}

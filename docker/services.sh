@@ -1,5 +1,5 @@
 #!/bin/bash
-# Starts one of the master's services. Secrets go from the environment to standard input, never to a command line.
+# Starts one of the master's services. Secrets go from the environment to pipes and files, never to a command line.
 set -euo pipefail
 
 as_postgres=(setpriv --reuid=postgres --regid=postgres --init-groups)
@@ -17,7 +17,14 @@ start_postgres() {
 }
 
 start_redis() {
-    exec redis-server - "$@" <<< "requirepass \"$REDISCLI_AUTH\""
+    # The gateway adds a user for each worker to this file. The master's own password may have changed since.
+    local digest
+    digest=$(printf %s "$REDISCLI_AUTH" | sha256sum)
+    touch /data/users.acl
+    { echo "user default on #${digest%% *} ~* &* +@all"; sed '/^user default /d' /data/users.acl; } > /data/users.new
+    sync /data/users.new
+    mv /data/users.new /data/users.acl
+    exec redis-server --aclfile /data/users.acl "$@"
 }
 
 make_bucket() {

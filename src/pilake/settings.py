@@ -197,7 +197,7 @@ class Settings:
     worker_folders = Setting(PATHS, "", "The folders of this PC that its tasks can use, as they see them.")
     flower_password = Setting(SECRET, "", "The password of Flower's user `admin` on this worker.")
     pool_key = Setting(SECRET, "", "The key from which, with a job's random id, the secret of Spark's pool is made.")
-    tasks_url = Setting(SECRET, "", "This worker's own address for Airflow's API for tasks.")
+    tasks_key = Setting(SECRET, "", "This worker's own key to Airflow's API for tasks.")
     api_url = Setting(TEXT, "", "The address of Airflow's API on the master.")
     gateway_url = Setting(TEXT, "", "The address of the master's gateway.")
     redis_url = Setting(SECRET, "", "The address of the master's Redis, with its password.")

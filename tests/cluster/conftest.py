@@ -5,6 +5,7 @@ import pytest
 from pilake.cluster.client import MasterClient
 from pilake.cluster.code import Shelf
 from pilake.cluster.gateway import Gateway
+from tests.cluster.loopback import master  # noqa: F401
 from tests.support.cluster import cluster  # noqa: F401
 
 KEY = "a-cluster-key"

@@ -135,8 +135,8 @@ def test_a_workers_s3_key_reaches_the_lake_and_nothing_else(cluster):
     settings, url = cluster.settings, f"127.0.0.1:{cluster.master.forward(9000)}"
     inside = cluster.on_worker("pc1", "env").stdout
     secret = [name for name in settings if re.match("PILAKE_MASTER_.*(PASSWORD|SECRET|KEY)", name)]
-    assert [name for name in secret if settings[name] in inside] == ["PILAKE_MASTER_REDIS_PASSWORD"]
-    keys = settings["AWS_ACCESS_KEY_ID"], settings["AWS_SECRET_ACCESS_KEY"]
+    assert not [name for name in (*secret, "PILAKE_CLUSTER_KEY", "AWS_SECRET_ACCESS_KEY") if settings[name] in inside]
+    keys = cluster.on_worker("pc1", "printenv", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY").stdout.split()
     s3 = S3Settings(endpoint=f"http://{url}", region="us-east-1", access_key=keys[0], secret_key=keys[1])
     assert BucketStore("s3://pilake/lake", s3).get("absent") is None
     with pytest.raises(ConfigError, match="refused access"):
@@ -184,7 +184,10 @@ def test_in_a_browser_a_run_succeeds_and_its_log_outlives_the_worker(cluster, tm
     cluster.deploy({"dags/pipelines/clicked.yml": pipeline})
     pc, airflow = cluster.workers["pc2"], f"http://127.0.0.1:{cluster.master.forward(8080)}"
     with chromium() as browser:
-        login = {"username": "admin", "password": cluster.settings["PILAKE_FLOWER_PASSWORD"]}
+        login = {
+            "username": "admin",
+            "password": cluster.on_worker("pc2", "printenv", "PILAKE_FLOWER_PASSWORD").stdout.strip(),
+        }
         flower = browser.new_context(http_credentials=login).new_page()
         page = new_page(browser)
         run = trigger_in_browser(cluster, page, "clicked")

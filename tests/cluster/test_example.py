@@ -18,9 +18,10 @@ FOLLOWER = "gold:\n  grocer_total: {sql: SELECT sum(revenue) AS revenue FROM gol
 
 
 def active_in_portainer(cluster, host):
+    password = cluster.on_worker(host.name, "printenv", "PILAKE_PORTAINER_PASSWORD").stdout
     with host.inside(), requests.Session() as session:
         session.trust_env = False
-        login = {"Username": "admin", "Password": cluster.settings["PILAKE_PORTAINER_PASSWORD"]}
+        login = {"Username": "admin", "Password": password.strip()}
         token = session.post("http://127.0.0.1:9090/api/auth", json=login, timeout=120).json()["jwt"]
         session.cookies.clear()
         stacks = session.get("http://127.0.0.1:9090/api/stacks", headers={"Authorization": f"Bearer {token}"})

@@ -26,15 +26,14 @@ def report(**changes):
 
 
 def test_an_invitation_opens_only_what_joining_needs_and_expires(gateway):
-    (gateway.shared / "worker-settings.json").write_text("{}")
-
     def status(path):
         return fetch(gateway.client.url + path)[0]
 
-    good = invitations.invite(gateway.key, 1)
+    key = gateway.access.members.invitation_key(gateway.key, "worker")
+    good = invitations.invite(key, 1)
     assert status(f"/join/{good}/settings") == 200
     assert status(f"/join/{good}/workers") == status("/settings") == status("/join/mistyped/settings") == 401
-    assert status(f"/join/{invitations.invite(gateway.key, -1)}/settings") == 401
+    assert status(f"/join/{invitations.invite(key, -1)}/settings") == 401
     assert status(f"/join/{invitations.invite('another cluster', 1)}/settings") == 401
     with pytest.raises(ConfigError, match="key is wrong"):
         MasterClient({**gateway.settings, "PILAKE_CLUSTER_KEY": "old"}).workers()
@@ -60,13 +59,12 @@ def test_draining_outlasts_a_restart_and_heartbeats_spare_the_disk(gateway):
     assert [worker.state for worker in Roster(saved).workers()] == ["off, drained"]
 
 
-def test_only_a_worker_that_is_off_can_be_forgotten(gateway):
-    gateway.client.tell("/workers/pc", report())
-    with pytest.raises(ConfigError, match="is on"):
-        gateway.client.call("DELETE", "/workers/pc")
-    gateway.client.tell("/workers/pc", report(leaving=True))
-    gateway.client.call("DELETE", "/workers/pc")
-    assert gateway.client.workers() == []
+@pytest.mark.parametrize(
+    ("bind", "host"), [("127.0.0.1", "localhost"), ("0.0.0.0", "192.168.0.9"), ("10.8.0.2", "10.8.0.2")]
+)
+def test_a_workers_flower_is_listed_where_it_listens(gateway, bind, host):
+    gateway.client.tell("/workers/pc", report(address="192.168.0.9", bind=bind, flower_port="5556"))
+    assert [worker.flower for worker in Roster(gateway.shared / "workers.json").workers()] == [f"http://{host}:5556"]
 
 
 def test_a_worker_with_another_version_is_named_before_it_writes(gateway, project, monkeypatch):

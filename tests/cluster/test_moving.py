@@ -13,6 +13,9 @@ from types import SimpleNamespace
 import pytest
 
 import pilake
+from pilake.cluster.client import MasterClient
+from pilake.cluster.settings import MasterSettings
+from tests.cluster.test_gateway import report
 from tests.support.cluster import Cluster, master_images, role_images, worker_images
 from tests.support.docker import client_config
 from tests.support.packages import installed, released
@@ -79,9 +82,10 @@ def upgrade_worker(cluster, *options):
         return cluster.workers["desk"].containers("name=^pilake-worker$")
 
     before = worker()[0]["Id"]
-    done = cluster.on_worker("desk", "pilake", "worker", "upgrade", *options, check=False)
+    done = cluster.on_worker("desk", "pilake", "worker", "upgrade", *options)
     assert "The worker restarts now" in done.stdout, done.stdout[-2000:] + done.stderr[-2000:]
     wait_for(lambda: [c for c in worker() if c["Id"] != before and c["State"]["Running"]], "a new worker", 300, 2)
+    assert cluster.workers["desk"].docker("wait", "pilake-worker-upgrade").stdout.strip() == "0"
     cluster.wait_for_worker("desk")
 
 
@@ -89,7 +93,8 @@ def test_a_cluster_of_the_last_release_keeps_its_tables_runs_and_secrets_and_goe
     airflow, before = own.airflow, own.before
     assert "pilake master upgrade" in before.refusal
     assert own.on_worker("desk", "pilake", "--version").stdout.split()[-1] == pilake.__version__
-    assert own.settings == before.settings | {"PILAKE_MASTER_VERSION": pilake.__version__}
+    changed = {name for name, value in before.settings.items() if own.settings[name] != value}
+    assert changed == {"PILAKE_MASTER_VERSION", "PILAKE_CLUSTER_KEY"}
     assert len(before.orders) == 59 and own.sql(ORDERS) == before.orders
     assert airflow.wait("shop", before.run) == "success"
     assert "written" in airflow.log("shop", before.run, "silver.orders")
@@ -102,6 +107,29 @@ def test_a_cluster_of_the_last_release_keeps_its_tables_runs_and_secrets_and_goe
     assert own.sql(REVENUE) == [{"orders": 60}]
     refused = own.pilake("sql", ORDERS, env={"PYTHONPATH": str(released())}, check=False)
     assert refused.returncode == 2 and "Upgrade Pilake" in refused.stderr
+
+
+def test_forgetting_a_worker_that_had_the_shared_keys_ends_those_and_the_upgraded_one_carries_on(own):
+    shared = own.before.settings
+
+    def accepted():
+        """Asked on the upgraded PC, which trusts the master's certificate."""
+        redis = f"redis://:{shared['PILAKE_MASTER_REDIS_PASSWORD']}@{own.master.address}:6379/0"
+        keys = {name: shared[name] for name in ("PILAKE_CLUSTER_KEY", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")}
+        keys["PILAKE_REDIS_URL"] = redis
+        names = [f"--env={name}" for name in keys]
+        done = own.workers["desk"].docker("exec", *names, "pilake-worker", "pilake", "doctor", env=keys, check=False)
+        return dict(map(reversed, re.findall(r"(?m)^(ok|FAIL) +(Redis|gateway|S3):", done.stdout)))
+
+    # A second PC of the last release has reported once, and was then lost.
+    with own.master.inside():
+        old = MasterSettings(own.root).for_this_machine() | {"PILAKE_CLUSTER_KEY": shared["PILAKE_CLUSTER_KEY"]}
+        MasterClient(old).tell("/workers/lost", report(version="0.1.0"))
+    assert accepted() == {"Redis": "ok", "gateway": "ok", "S3": "ok"}
+    own.pilake("worker", "forget", "lost")
+    assert accepted() == {"Redis": "FAIL", "gateway": "FAIL", "S3": "FAIL"}
+    own.airflow.run("secret")
+    assert own.worker_states() == {"desk": "up"}
 
 
 def test_with_tls_a_run_gets_its_settings_and_connections_unchanged(own):

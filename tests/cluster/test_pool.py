@@ -78,7 +78,7 @@ def test_a_request_stands_until_its_block_ends_or_its_process_is_killed(tmp_path
     assert own_request(tmp_path) is None
 
 
-def test_each_job_has_its_own_secret_which_needs_the_clusters_key():
+def test_each_job_has_its_own_secret_which_needs_the_pools_key():
     assert len({request("1").secret("key"), request("2").secret("key"), request("1").secret("other")}) == 3
 
 
@@ -104,7 +104,7 @@ def test_a_lender_serves_one_request_at_a_time_and_does_not_try_a_failed_one_aga
 
 @pytest.fixture
 def lender(project):
-    project.settings({"PILAKE_WORKER": "b", "PILAKE_CLUSTER_KEY": "key", "PILAKE_STACK_MEMORY": "4g"})
+    project.settings({"PILAKE_WORKER": "b", "PILAKE_POOL_KEY": "key", "PILAKE_STACK_MEMORY": "4g"})
     return project
 
 

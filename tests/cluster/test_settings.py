@@ -42,13 +42,14 @@ def test_init_again_keeps_the_secrets_and_the_users_lines(project):
     assert (project.root / ".env").read_text().startswith("# mine\n")
 
 
-def test_workers_get_the_lakes_key_and_none_of_the_masters(project):
+def test_what_workers_have_in_common_holds_none_of_the_masters_keys(project):
     project.settings({"AIRFLOW_CONN_ERP": "postgres://u:erp-secret@erp/db", "PILAKE_COMMIT_ROWS": "5"})
     init(project, "--address", "pi.example")
     given = MasterSettings(project.root).for_workers()
-    kept = [values(project)[name] for name in SECRETS if "MASTER" in name and "REDIS" not in name]
+    kept = [values(project)[name] for name in SECRETS if name != "PILAKE_PRIVACY_KEY"]
+    kept.append(values(project)["AWS_SECRET_ACCESS_KEY"])
     assert not [secret for secret in [*kept, "erp-secret"] if secret in str(given)]
-    assert given["PILAKE_COMMIT_ROWS"] == "5" and given["PILAKE_PRIVACY_KEY"] and given["AWS_SECRET_ACCESS_KEY"]
+    assert given["PILAKE_COMMIT_ROWS"] == "5" and given["PILAKE_PRIVACY_KEY"]
 
 
 def test_a_missing_data_disk_is_not_taken_for_a_new_master(project, tmp_path):

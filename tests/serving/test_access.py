@@ -9,7 +9,8 @@ from minio.credentials import StaticProvider
 from minio.error import MinioAdminException
 
 from pilake.errors import ConfigError, PilakeError
-from pilake.lake.readers import READER, limit_reader_key
+from pilake.lake.minio_users import READER
+from pilake.lake.readers import limit_reader_key
 from pilake.pipeline.loading import load_plan
 from pilake.pipeline.served import served
 from pilake.runner.step import run_step

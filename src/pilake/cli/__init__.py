@@ -15,6 +15,7 @@ import typer
 from pilake import __version__
 from pilake.cli import commands
 from pilake.cli.master_memory import within_master_memory
+from pilake.cli.which_lake import say_which_lake
 from pilake.errors import PilakeError
 from pilake.startup import reuse_freed_memory, start_lightly
 
@@ -37,6 +38,7 @@ def _show_version(wanted: bool) -> None:
 
 
 def _options(
+    context: typer.Context,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show what sources and Spark log.")] = False,
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
@@ -47,6 +49,7 @@ def _options(
     log = logging.getLogger("pilake")
     log.handlers = [logging.StreamHandler() if verbose else logging.NullHandler()]
     log.setLevel(logging.INFO)
+    say_which_lake(context.invoked_subcommand)
 
 
 def main() -> None:

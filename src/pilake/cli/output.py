@@ -29,13 +29,13 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[Any]], *, right:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     numeric = set(right)
     for header in headers:
-        table.add_column(_printable(header), justify="right" if header in numeric else "left", overflow="fold")
+        table.add_column(printable(header), justify="right" if header in numeric else "left", overflow="fold")
     for row in rows:
-        table.add_row(*map(_printable, row))
+        table.add_row(*map(printable, row))
     console().print(table)
 
 
-def _printable(value: Any) -> str:
+def printable(value: Any) -> str:
     return "" if value is None else re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda m: repr(m[0])[1:-1], str(value))
 
 

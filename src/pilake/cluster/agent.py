@@ -12,7 +12,7 @@ from typing import Any
 import pilake
 from pilake.cluster import code
 from pilake.cluster.child import Child
-from pilake.cluster.client import MasterClient
+from pilake.cluster.client import MasterClient, RefusedError
 from pilake.cluster.files import point
 from pilake.cluster.loans import Lender, own_request
 from pilake.cluster.logs import Shipper
@@ -21,6 +21,7 @@ from pilake.settings import Settings, environment
 
 HEARTBEAT = 3  # seconds
 CUT_OFF = 60  # seconds without an answer from the master, after which connections and loans are given up
+STOPPING_STACKS = 240  # seconds; Docker gives the container 300 to end
 ALIVE = Path("/tmp/pilake-alive")  # for the health check
 log = logging.getLogger("pilake.agent")
 
@@ -34,7 +35,7 @@ class Agent:
             *("airflow", "celery", "worker", "--skip-serve-logs", "--without-mingle", "--without-gossip"),
             *(f"--queues=default,{self.name}", f"--celery-hostname={self.name}"),
         )
-        self.sweeper = Child("pilake", "stack", "sweep", "--watch")
+        self.sweeper = Child("pilake", "stack", "sweep", "--watch", patience=STOPPING_STACKS)
         self.lender = Lender()
         self.requests: list[dict[str, Any]] = []  # those for executors that this PC may serve
         self.shipper = Shipper(self.local / "logs", self._send_log)
@@ -43,6 +44,7 @@ class Agent:
         self.last_heard = 0.0
         self.boot = ""
         self.cut_off = False
+        self.refused = False
         self.said = ""
 
     def run(self) -> None:
@@ -52,6 +54,8 @@ class Agent:
                 self._follow(self.master.tell(f"/workers/{self.name}", self._report()))
                 if self.shipper.ship():
                     self.last_busy = time.monotonic()
+            except RefusedError:
+                self._stand_down()
             except (PilakeError, OSError) as error:
                 self._say(str(error))
             in_touch = time.time() - self.last_heard < CUT_OFF and not self.ending.is_set()
@@ -60,9 +64,12 @@ class Agent:
                 self.celery.stop()
                 time.sleep(0.5)
             else:
-                self.sweeper.keep_up()
+                if not self.refused:
+                    self.sweeper.keep_up()
                 self.ending.wait(HEARTBEAT)
-        self.sweeper.stop()
+        while self.sweeper.alive:  # It stops the stacks before it ends, and the container must last until then.
+            self.sweeper.stop()
+            time.sleep(0.2)
         with suppress(PilakeError, OSError):
             self.shipper.ship()
             self.master.tell(f"/workers/{self.name}", self._report() | {"leaving": True})
@@ -89,7 +96,7 @@ class Agent:
     def _follow(self, orders: dict[str, Any]) -> None:
         # After a power cut on the master or a sleep here, Celery can wait for ever on a connection that is gone.
         self.cut_off |= orders["boot"] != self.boot or time.time() - self.last_heard > CUT_OFF
-        self.boot, self.last_heard = orders["boot"], time.time()
+        self.boot, self.last_heard, self.refused = orders["boot"], time.time(), False
         if orders["version"] != pilake.__version__:
             self._say(
                 f"This worker has Pilake {pilake.__version__} and the master has {orders['version']}, so it takes "
@@ -108,6 +115,17 @@ class Agent:
             self.cut_off = False
         self.requests = orders.get("requests", [])
         self._use_code(orders["code"])
+
+    def _stand_down(self) -> None:
+        """Stop the tasks' queue and then the stacks. Heartbeats go on, since a recovery may bring the key back."""
+        self._say(
+            "The master refuses this PC's key, so it takes no tasks. Run a new join command, or remove the worker "
+            "with `docker compose -p pilake-worker down -v`."
+        )
+        self.refused, self.requests = True, []
+        self.celery.stop()
+        if not self.celery.alive:
+            self.sweeper.stop()
 
     def _use_code(self, version: str) -> None:
         """Keep the newest code where `pilake` finds it when a person runs it in this container."""

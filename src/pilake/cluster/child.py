@@ -14,8 +14,8 @@ PATIENCE = 30  # seconds that a program may take to stop once no task runs
 class Child:
     """A program that is started again when it dies."""
 
-    def __init__(self, *command: str) -> None:
-        self._command = command
+    def __init__(self, *command: str, patience: float = PATIENCE) -> None:
+        self._command, self._patience = command, patience
         self._process: subprocess.Popen[bytes] | None = None
         self._stopping = False
         self._deadline = 0.0
@@ -36,7 +36,7 @@ class Child:
         if not (self._process and self.alive):
             return
         if not self._stopping or self.busy():
-            self._deadline = time.monotonic() + PATIENCE
+            self._deadline = time.monotonic() + self._patience
         if not self._stopping:
             self._stopping = True
             self._process.terminate()

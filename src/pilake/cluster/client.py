@@ -25,6 +25,10 @@ def fetch(
     return reply.status_code, reply.content
 
 
+class RefusedError(ConfigError):
+    """The master does not know this machine's key, or this invitation."""
+
+
 class MasterClient:
     def __init__(self, settings: Mapping[str, str], timeout: float = 30) -> None:
         typed = Settings(settings)
@@ -39,7 +43,8 @@ class MasterClient:
         if status == 200:
             return content
         said = content[:300].decode(errors="replace").strip()
-        raise (TransientError if status >= 500 else ConfigError)(said if status == 409 else f"The master said: {said}")
+        kind = TransientError if status >= 500 else RefusedError if status == 401 else ConfigError
+        raise kind(said if status == 409 else f"The master said: {said}")
 
     def ask(self, path: str) -> Any:
         return json.loads(self.call("GET", path))
@@ -55,6 +60,9 @@ class MasterClient:
 
     def worker(self, name: str) -> Worker | None:
         return next((worker for worker in self.workers() if worker.name == name), None)
+
+    def forget(self, name: str) -> Any:
+        return json.loads(self.call("DELETE", f"/workers/{name}"))
 
     def set_drained(self, name: str, drained: bool) -> None:
         self.tell(f"/workers/{name}/drained", drained)

@@ -8,7 +8,6 @@ from pathlib import Path
 from pilake.cluster.client import MasterClient
 from pilake.cluster.settings import MasterSettings, is_master
 from pilake.errors import PilakeError
-from pilake.settings import environment
 from pilake.workspace import Workspace
 
 
@@ -19,9 +18,9 @@ def free_bytes(workspace: Workspace) -> int | None:
     if is_master(workspace.root):
         master = MasterSettings(workspace.root)
         return _free_at(master.data / "minio") if master.has_minio else None
-    if environment.lake_on_master:
+    if workspace.settings.lake_on_master:  # on a worker or a laptop
         with suppress(PilakeError):  # A load goes on while the master's Airflow restarts.
-            return int(MasterClient(os.environ, timeout=5).ask("/status")["free"])
+            return int(MasterClient({**workspace.dotenv, **os.environ}, timeout=5).ask("/status")["free"])
     return None
 
 

@@ -40,8 +40,8 @@ class Advice(PilakeError):
 
 
 def checks(workspace: Workspace) -> Iterator[tuple[str, Check]]:
-    """The checks that apply here: on a worker, on the master, or in a workspace with no cluster."""
-    on_worker = bool(workspace.settings.gateway_url)
+    """The checks that apply here: on a worker, on the master, on a laptop, or in a workspace with no cluster."""
+    on_worker = bool(workspace.settings.gateway_url) and not workspace.settings.laptop
     master = MasterSettings(workspace.root) if not on_worker and is_master(workspace.root) else None
     yield "64-bit system", _bits
     folder = master.data if master else workspace.local_dir if on_worker else workspace.root
@@ -56,6 +56,10 @@ def checks(workspace: Workspace) -> Iterator[tuple[str, Check]]:
         yield "gateway", partial(_gateway, gateway)
         yield "clock", partial(_workers_clocks if master else _clock, gateway)
         yield "versions", partial(_versions, gateway, on_master=bool(master))
+        yield from _workers(gateway)
+    if workspace.settings.laptop:
+        gateway = MasterClient(cluster_settings(), timeout=15)
+        yield "master", partial(_laptops_master, gateway)
         yield from _workers(gateway)
     if master:
         yield "backup", partial(_backup, workspace, master.shared / BACKUP_FILE)
@@ -192,6 +196,12 @@ def _versions(gateway: MasterClient, *, on_master: bool) -> str:
     if on_master and (others := [f"{w.name} has {w.version}" for w in gateway.workers() if w.version != version]):
         raise ConfigError(f"The master runs Pilake {version}, but {' and '.join(others)}.", upgrade)
     return version
+
+
+def _laptops_master(gateway: MasterClient) -> str:
+    if (version := gateway.ask("/status")["version"]) != pilake.__version__:
+        raise ConfigError(f"This is Pilake {pilake.__version__}, and the master runs {version}.", "Install that here.")
+    return gateway.url
 
 
 def _workers(gateway: MasterClient) -> Iterator[tuple[str, Check]]:

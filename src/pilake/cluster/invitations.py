@@ -1,4 +1,4 @@
-"""The code in a join command. It is signed with the cluster's key and expires, so the master stores none."""
+"""The code in a join command. It is signed and expires, so the master stores none."""
 
 import base64
 import binascii

@@ -32,9 +32,12 @@ class Request:
     port: int  # The first of the ports that each PC opens.
     addresses: dict[str, str]  # Every worker's, by its name.
 
-    def secret(self, cluster_key: str) -> str:
-        """Spark's secret for this job. Each worker works it out, so it never crosses the network."""
-        return hmac.new(cluster_key.encode(), f"spark pool {self.id}".encode(), "sha256").hexdigest()
+    def secret(self, pool_key: str) -> str:
+        """Spark's secret for this job. Each worker works it out, so it never crosses the network.
+
+        A PC that was forgotten still has the key, but the master tells it no job's id.
+        """
+        return hmac.new(pool_key.encode(), f"spark pool {self.id}".encode(), "sha256").hexdigest()
 
 
 @contextmanager

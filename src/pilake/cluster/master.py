@@ -2,18 +2,21 @@
 
 import json
 import shutil
+import tempfile
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import pilake
-from pilake.cluster import alerts, code, images, invitations, tls
+from pilake.cluster import alerts, code, deployment, images, invitations, tls
+from pilake.cluster.access import SETTINGS_FILE
 from pilake.cluster.client import MasterClient, fetch
 from pilake.cluster.engine import docker, env_file, knows_start_interval, require_engine
 from pilake.cluster.files import extract
-from pilake.cluster.gateway import IMAGE_FILE, PARSED_FILE, SETTINGS_FILE
-from pilake.cluster.settings import MasterSettings, update_dotenv
+from pilake.cluster.gateway import IMAGE_FILE, PARSED_FILE
+from pilake.cluster.members import Kind, Members
+from pilake.cluster.settings import MasterSettings, replace_secrets, set_shared_key_aside, update_dotenv
 from pilake.cluster.sizing import size_master
 from pilake.errors import ConfigError, PilakeError, TransientError
 from pilake.lake.readers import limit_reader_key
@@ -24,14 +27,8 @@ from pilake.private_files import write_private
 from pilake.settings import Settings
 from pilake.workspace import Workspace
 
-PATIENCE = 1200  # seconds; the first start on a Pi migrates the database
-
-
-def arrived_paused(dags: list[str]) -> str:
-    return (
-        f"New DAGs arrive paused, and keep no schedule until they are switched on: {', '.join(dags)}.\n"
-        "Use the switch beside each name in Airflow's list of Dags. Triggering a DAG switches it on too."
-    )
+# The messages of queued tasks hold tokens that a new secret makes useless, so Airflow must send new ones.
+_REQUEUE = "UPDATE task_instance SET state = 'scheduled', external_executor_id = NULL WHERE state = 'queued'"
 
 
 class Master:
@@ -63,12 +60,17 @@ class Master:
         return content
 
     def up(self) -> None:
-        packed = self._pack()
+        """Start with this workspace's code, unless a laptop has deployed since: its code is then the newer."""
+        if last := deployment.from_laptop(self.settings.shared):
+            self.say(f"Keeping the code that {last['laptop']} deployed. `pilake master deploy` here would replace it.")
+        packed = self._pack(last.get("version"))
         self.start_storage()
-        version = self._publish(packed)
+        version = self._publish(packed, last.get("laptop", ""))
         self.compose("up", "--detach", "--remove-orphans", "airflow", show=True)
         self.say("Waiting for Airflow. On a Pi, the first start takes several minutes.")
-        self._wait_until_parsed(version)
+        parsed = self._wait_until_parsed(version)
+        MasterClient(self.settings.for_this_machine(), timeout=300).tell("/accounts", None)
+        deployment.report(parsed, self.say)
 
     def start_storage(self) -> None:
         """Build the images, and start all but Airflow."""
@@ -80,6 +82,7 @@ class Master:
             )
         require_engine()
         self.say(size_master(self.root))  # The disk may have moved to another board since `pilake master init`.
+        set_shared_key_aside(self.root)
         self.settings = MasterSettings(self.root)
         content = self.stage()
         self.say("Building the images. The first time takes several minutes.")
@@ -103,8 +106,11 @@ class Master:
         """Make the workspace's code the one that new runs use."""
         self._require_data()
         MasterClient(self.settings.for_this_machine()).ask("/status")
+        last = deployment.from_laptop(self.settings.shared)
         version = self._publish(self._pack())
-        self._wait_until_parsed(version)
+        if last and last["version"] != version:
+            self.say(f"This replaces the code that {last['laptop']} deployed.")
+        deployment.report(self._wait_until_parsed(version), self.say)
         return version
 
     def upgrade(self, shipped: Mapping[Path, Path]) -> None:
@@ -127,41 +133,70 @@ class Master:
         self.settings = MasterSettings(self.root)
         self.up()
 
-    def join_command(self, hours: float) -> str:
-        """One line for sh and for PowerShell."""
-        code_ = invitations.invite(self.settings.typed.required(Settings.cluster_key), hours)
-        url, tag = f"{self.settings.url('GATEWAY')}/join/{code_}", images.image("worker")
+    def rotate(self, *, only_shared: bool = False) -> None:
+        """Replace the master's secrets, and restart its services so that they refuse the old ones."""
+        self._pack(deployment.from_laptop(self.settings.shared).get("version"))  # A mistake would stop it halfway.
+        self.start_storage()
+        if not only_shared:
+            self.compose("stop", "airflow")
+            self._requeue()
+            self.renew_certificate()
+        replace_secrets(self.settings, only_shared=only_shared)
+        self.settings = MasterSettings(self.root)
+        self.up()
+
+    def join_commands(self, hours: float) -> dict[str, str]:
+        """A line for each kind of shell. Windows' own PowerShell has no &&."""
+        url, tag = self._invitation("worker", hours), images.image("worker")
         # Docker would not trust the master's own authority, so with TLS the context travels as a folder.
-        context = self.context.name if self.settings.tls else f"{url}/image"
+        build = f"docker build -t {tag} {self.context.name if self.settings.tls else f'{url}/image'}"
         socket = "-v /var/run/docker.sock:/var/run/docker.sock"
-        return f"docker build -t {tag} {context}; docker run --rm --pull never {socket} {tag} pilake worker join {url}"
+        join = f"docker run --rm --pull never {socket} {tag} pilake worker join {url}"
+        return {
+            "In PowerShell": f"{build}; if ($LASTEXITCODE) {{ throw 'The build failed.' }}; {join}",
+            "On Linux or macOS": f"{build} && {join}",
+        }
+
+    def connect_command(self, hours: float) -> str:
+        """With TLS it also names the master's authority, which the laptop then fetches and checks."""
+        authority = f".{tls.fingerprint(Path(self.settings.ca_file).read_bytes())}" if self.settings.tls else ""
+        return f"pilake connect {self._invitation('laptop', hours)}{authority}"
+
+    def members(self) -> Members:
+        return Members(self.settings.shared, self.settings.typed.master_access_key)
+
+    def _invitation(self, kind: Kind, hours: float) -> str:
+        self._require_data()
+        key = self.members().invitation_key(self.settings.typed.required(Settings.cluster_key), kind)
+        return f"{self.settings.url('GATEWAY')}/join/{invitations.invite(key, hours)}"
+
+    def _requeue(self) -> None:
+        """Before Airflow's first start there is no such table, and nothing to do."""
+        script = f"DO $$ BEGIN {_REQUEUE}; EXCEPTION WHEN undefined_table THEN NULL; END $$"
+        wait = 'for try in $(seq 600); do pg_isready -q -U postgres && break; sleep 1; done; psql -U postgres -c "$0"'
+        self.compose("exec", "-T", "postgres", "sh", "-c", wait, script)
 
     def _require_data(self) -> None:
         if not self.settings.shared.is_dir():
             raise ConfigError(f"The data folder {self.settings.data} is missing.", "Mount its disk.")
 
-    def _pack(self) -> bytes:
-        workspace = Workspace(self.root)
+    def _pack(self, deployed: str | None = None) -> bytes:
+        """This workspace's code, or a version that was deployed earlier."""
         for setting in (Settings.wait_notice_minutes, *alerts.SETTINGS):
-            workspace.settings.value_of(setting)  # A wrong value would fail unseen, inside the master.
-        plan = load_plan(workspace)
-        if mistakes := [str(problem) for problem in plan.problems if not problem.warning]:
-            raise ConfigError("Nothing was deployed, because of these mistakes:\n" + "\n".join(mistakes))
-        paths = plan.code_files(self.root)
-        if outside := [path for path in paths if not path.is_relative_to(self.root)]:
-            advice = f"Move it to {'sql' if outside[0].suffix == '.sql' else 'connectors'}/."
-            raise ConfigError(f"{outside[0]} is outside the workspace, so no worker would have it.", advice)
-        return code.pack(self.root, paths)
+            Workspace(self.root).settings.value_of(setting)  # A wrong value would fail unseen, inside the master.
+        return code.Shelf(self.settings.shared).get(deployed) if deployed else deployment.pack(self.root)
 
-    def _publish(self, packed: bytes) -> str:
+    def _publish(self, packed: bytes, laptop: str = "") -> str:
         if self.settings.has_minio:  # first, so that no worker writes a table that Superset should no longer read
-            workspace = Workspace(self.root)
-            plan = load_plan(workspace)
-            root = self.settings.typed.master_minio_user, self.settings.typed.master_minio_password
-            limit_reader_key(self.settings.for_this_machine(), plan, *root)
-            remove_hidden_previews(open_store(workspace), plan, workspace.settings)
+            with tempfile.TemporaryDirectory() as folder:
+                extract(packed, Path(folder))
+                workspace = Workspace(self.root)
+                plan = load_plan(Workspace(folder) if laptop else workspace)
+                root = self.settings.typed.master_minio_user, self.settings.typed.master_minio_password
+                limit_reader_key(self.settings.for_this_machine(), plan, *root)
+                remove_hidden_previews(open_store(workspace), plan, workspace.settings)
         write_private(self.settings.shared / SETTINGS_FILE, json.dumps(self.settings.for_workers()))
-        return code.Shelf(self.settings.shared).add(packed)
+        return deployment.publish(self.settings.shared, packed, laptop)
 
     def _write_airflow_settings(self) -> None:
         (self.root / ".pilake").mkdir(exist_ok=True)
@@ -176,16 +211,12 @@ class Master:
             )
             self.say(f"Airflow's database is saved as {self.settings.data / 'postgres' / name}.")
 
-    def _wait_until_parsed(self, version: str) -> None:
-        deadline, report = time.monotonic() + PATIENCE, self.settings.shared / PARSED_FILE
+    def _wait_until_parsed(self, version: str) -> dict[str, Any]:
+        deadline, report = time.monotonic() + deployment.PATIENCE, self.settings.shared / PARSED_FILE
         while time.monotonic() < deadline:
             parsed = json.loads(report.read_bytes()) if report.exists() else {}
             if parsed.get("version") == version and self._is_serving():
-                if parsed["errors"]:
-                    raise ConfigError("The code is deployed, but Airflow cannot load:\n" + "\n".join(parsed["errors"]))
-                if parsed.get("new"):
-                    self.say(arrived_paused(parsed["new"]))
-                return
+                return dict(parsed)
             time.sleep(1)
         logs = self.compose("logs", "--tail=20")
         raise PilakeError(f"Airflow does not answer at {self.settings.url('UI')}.\n{logs}", "Run `pilake doctor`.")

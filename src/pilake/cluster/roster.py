@@ -94,11 +94,22 @@ class Roster:
             self._workers[name] = replace(self._get(name), drained=drained)
             self._save()
 
+    def expect(self, name: str, pc: str) -> None:
+        """List a PC as soon as it has keys, so that none holds any unseen."""
+        with self._lock:
+            if name not in self._workers:
+                self._workers[name] = Worker(name=name, id=pc, version=pilake.__version__)
+            self._workers[name] = replace(self._workers[name], id=pc)
+            self._save()
+
+    def find(self, name: str) -> Worker | None:
+        with self._lock:
+            return self._get(name) if name in self._workers else None
+
     def forget(self, name: str) -> None:
         with self._lock:
-            if self._get(name).online:
-                raise ConfigError(f"The worker '{name}' is on.", "Drain it and stop its containers first.")
-            del self._workers[name]
+            for record in (self._workers, self._heard, self._requests):
+                record.pop(name, None)
             self._save()
 
     def _get(self, name: str) -> Worker:

@@ -39,15 +39,16 @@ SECRETS: dict[str, Callable[[], str]] = {
     "PILAKE_MASTER_MINIO_USER": _password,
     "PILAKE_MASTER_MINIO_PASSWORD": lambda: secrets.token_hex(20),
     "PILAKE_MASTER_REDIS_PASSWORD": _secret,
+    "PILAKE_MASTER_ACCESS_KEY": _secret,
     "PILAKE_CLUSTER_KEY": _secret,
-    "PILAKE_FLOWER_PASSWORD": _password,
-    "PILAKE_PORTAINER_PASSWORD": _password,
     "PILAKE_PRIVACY_KEY": lambda: secrets.token_hex(32),
 }
 LAKE_KEYS: dict[str, Callable[[], str]] = {
     "AWS_ACCESS_KEY_ID": _password,
     "AWS_SECRET_ACCESS_KEY": lambda: secrets.token_hex(20),
 }
+# No service takes these as a login. A new one would lock the master out of stored data, or every PC out of the master.
+LASTING = {"PILAKE_MASTER_FERNET_KEY", "PILAKE_MASTER_ACCESS_KEY", "PILAKE_PRIVACY_KEY"}
 
 
 class MasterSettings:
@@ -76,18 +77,20 @@ class MasterSettings:
         return {name: self.root / path for name, path in files.items() if path}
 
     def for_workers(self) -> dict[str, str]:
-        """No key to the database, to MinIO's administration or to Airflow's tokens. Connections stay here too."""
-        password = self.typed.required(Settings.master_redis_password)
+        """What all workers have in common. The gateway adds each one's own keys. Connections stay here."""
+        withheld = {"PILAKE_CLUSTER_KEY", "PILAKE_FLOWER_PASSWORD", *(LAKE_KEYS if self.has_minio else ())}
+        if not self.typed.portainer_url:  # Each PC makes the password of its own Portainer.
+            withheld.add("PILAKE_PORTAINER_PASSWORD")
         passed = {
             "PILAKE_SPARK_MASTER": "stack",
             **{
                 name: value
                 for name, value in self.values.items()
-                if name.startswith(("PILAKE_", "AWS_")) and not _LOCAL.fullmatch(name)
+                if name.startswith(("PILAKE_", "AWS_")) and not _LOCAL.fullmatch(name) and name not in withheld
             },
             "PILAKE_API_URL": self.url("UI"),
             "PILAKE_GATEWAY_URL": self.url("GATEWAY"),
-            "PILAKE_REDIS_URL": f"redis://:{password}@{self.address}:{self.typed.master_redis_port}/0",
+            "PILAKE_REDIS_URL": f"redis://{self.address}:{self.typed.master_redis_port}/0",
         }
         if self.has_minio:
             passed["PILAKE_LAKE_ON_MASTER"] = "1"
@@ -97,14 +100,23 @@ class MasterSettings:
         return passed
 
     def for_airflow(self) -> dict[str, str]:
-        own = ("AIRFLOW_", Settings.master_ping_url.name)
-        return {name: value for name, value in self.values.items() if name.startswith(own)} | self.for_workers()
+        """With what the gateway needs to make and end the keys of PCs."""
+        gateway = re.compile(r"AIRFLOW_.*|PILAKE_MASTER_(PING_URL|ACCESS_KEY|SHARED_KEY|MINIO_USER|MINIO_PASSWORD)")
+        return {name: value for name, value in self.values.items() if gateway.fullmatch(name)} | self._with_own_keys()
 
     def for_this_machine(self) -> dict[str, str]:
-        """The workers' settings, with paths that hold outside a container."""
+        """The workers' settings with the master's own keys, and with paths that hold outside a container."""
         authorities = {name: str(path) for name, path in self.certificates().items()}
         paths = {"PILAKE_CA_FILE": self.ca_file, "PILAKE_S3_CA_FILE": authorities.get("s3.crt", "")}
-        return self.for_workers() | paths
+        return self._with_own_keys() | paths
+
+    def _with_own_keys(self) -> dict[str, str]:
+        password = self.typed.required(Settings.master_redis_password)
+        return {
+            **self.for_workers(),
+            **{name: self.values.get(name, "") for name in ("PILAKE_CLUSTER_KEY", *LAKE_KEYS)},
+            "PILAKE_REDIS_URL": f"redis://:{password}@{self.address}:{self.typed.master_redis_port}/0",
+        }
 
 
 def is_master(root: Path) -> bool:
@@ -112,22 +124,28 @@ def is_master(root: Path) -> bool:
 
 
 def cluster_settings() -> dict[str, str]:
-    """How to reach the cluster from here: inside a worker, or in the master's workspace."""
+    """How to reach the cluster from here: inside a worker, in the master's workspace, or in a connected one."""
     if environment.gateway_url:
         return dict(os.environ)
     try:
-        return MasterSettings(Workspace.find().root).for_this_machine()
+        workspace = Workspace.find()
+        if workspace.settings.laptop:
+            return {**workspace.dotenv, **os.environ}
+        return MasterSettings(workspace.root).for_this_machine()
     except ConfigError:
         raise ConfigError(
-            "This is neither the master's workspace nor a worker.",
-            "On a worker's PC, put `docker exec pilake-worker` before the command.",
+            "This is neither the master's workspace nor a worker, and it is not connected to a master.",
+            "On a worker's PC, put `docker exec pilake-worker` before the command. On a laptop, run `pilake connect`.",
         ) from None
 
 
 def initialize(root: Path, *, address: str, data: Path | None, tls: bool | None, own_s3: bool) -> MasterSettings:
     """Write what `.env` lacks and what the options change. Secrets that are there stay."""
+    set_shared_key_aside(root)
     old = Workspace(root).dotenv
     earlier, first = Settings(old), not is_master(root)
+    if earlier.laptop:
+        raise ConfigError("This workspace is connected to another master.", "Run `pilake disconnect` first.")
     has_minio = not own_s3 and (first or "minio" in old.get("COMPOSE_PROFILES", ""))
     _check_lake(old, has_minio=has_minio, first=first)
     folder = _data_folder(root, old, data)
@@ -138,7 +156,7 @@ def initialize(root: Path, *, address: str, data: Path | None, tls: bool | None,
     new = {
         "PILAKE_MASTER_ADDRESS": address,
         "PILAKE_MASTER_DATA": f"./{folder.relative_to(root)}" if folder.is_relative_to(root) else str(folder),
-        "PILAKE_MASTER_TLS": time.strftime("since-%Y%m%d-%H%M%S") if tls else "",  # a change restarts the servers
+        "PILAKE_MASTER_TLS": tls_label() if tls else "",
         "PILAKE_MASTER_USER": user,
         "PILAKE_MASTER_VERSION": earlier.master_version or pilake.__version__,
         "COMPOSE_PROFILES": "minio" if has_minio else "",
@@ -153,15 +171,43 @@ def initialize(root: Path, *, address: str, data: Path | None, tls: bool | None,
     return MasterSettings(root)
 
 
-def update_dotenv(root: Path, values: Mapping[str, str]) -> None:
-    """Set values where they stand in `.env`, or at its end. The user's other lines stay as they are."""
+def tls_label() -> str:
+    """A change of it restarts the servers, which then present the new certificate."""
+    return time.strftime("since-%Y%m%d-%H%M%S")
+
+
+def set_shared_key_aside(root: Path) -> None:
+    """Upgrade the settings of a master whose workers all have its key. That key then serves only those workers."""
+    old = Settings(Workspace(root).dotenv)
+    if old.master_address and old.cluster_key and not old.master_access_key:
+        new = {"PILAKE_MASTER_ACCESS_KEY": _secret(), "PILAKE_CLUSTER_KEY": _secret()}
+        update_dotenv(root, {"PILAKE_MASTER_SHARED_KEY": old.cluster_key, **new})
+
+
+def replace_secrets(master: MasterSettings, *, only_shared: bool) -> None:
+    """Write new secrets to `.env`: all that open a service, or only those that an older release gave to workers."""
+    makers = {name: make for name, make in SECRETS.items() if name not in LASTING}
+    if only_shared:
+        makers = {"PILAKE_MASTER_REDIS_PASSWORD": _secret}
+    new = {name: make() for name, make in (makers | LAKE_KEYS if master.has_minio else makers).items()}
+    new |= {"PILAKE_MASTER_SHARED_KEY": ""} if master.typed.master_shared_key else {}
+    new |= {"PILAKE_MASTER_TLS": tls_label()} if master.tls and not only_shared else {}
+    update_dotenv(master.root, new)
+
+
+def update_dotenv(root: Path, values: Mapping[str, str], *, text: str | None = None, end: str = "") -> None:
+    """Set values where they stand in `.env`, or after its last line. The user's other lines stay as they are.
+
+    `text` takes the place of what the file holds now, and `end` comes after the new lines.
+    """
     path = root / ".env"
-    text = path.read_text(encoding="utf-8-sig").rstrip("\n") + "\n" if path.is_file() else ""
+    if text is None:
+        text = path.read_text(encoding="utf-8-sig").rstrip("\n") + "\n" if path.is_file() else ""
     for name, value in values.items():
         line = f"{name}={value}" if re.fullmatch(r"[\w./:=-]*", value) else f"{name}='{value}'"
         text, found = re.subn(rf"(?m)^[ \t]*(export[ \t]+)?{name}[ \t]*=.*$", line.replace("\\", r"\\"), text)
         text += "" if found else f"{line}\n"
-    write_private(path, text)
+    write_private(path, text + end)
 
 
 def checked_address(address: str) -> str:

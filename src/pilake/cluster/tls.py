@@ -1,5 +1,6 @@
 """The master's own certificate authority, and the certificate that its UI, S3 server and gateway present."""
 
+import hashlib
 import ipaddress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -13,6 +14,10 @@ from pilake.private_files import write_private
 
 PEM = serialization.Encoding.PEM
 LIFETIME = timedelta(days=820)  # the longest that Apple's systems accept
+
+
+def fingerprint(certificate: bytes) -> str:
+    return hashlib.sha256(certificate).hexdigest()[:32]
 
 
 def switch_off(data: Path) -> None:

@@ -1,25 +1,18 @@
 """What a reader of the served tables may do on S3, and the key with which a master's MinIO holds it to that."""
 
-import hashlib
-import hmac
-import io
 import json
-import zipfile
 from collections.abc import Mapping
-from datetime import UTC, datetime
 from typing import Any
-from urllib.parse import urlsplit
 
 from pilake.connections import S3Settings
-from pilake.errors import PilakeError, TransientError
 from pilake.lake.layout import LAYER_FOLDERS, SERVING, table_folder
+from pilake.lake.minio_users import READER, MinioUsers, reader_secret
 from pilake.lake.store import BucketStore
 from pilake.pipeline.plan import Plan
 from pilake.pipeline.served import served
 from pilake.settings import Settings
 
-READER = "pilake-reader"  # the name of the user and of its policy
-GRANTED = f"{SERVING}/master-key"  # the tables that it reads
+GRANTED = f"{SERVING}/master-key"  # the tables that a master's reader keys read
 
 
 def policy(store: BucketStore, tables: list[str]) -> dict[str, Any]:
@@ -49,20 +42,8 @@ def minio_policy(store: BucketStore, tables: list[str]) -> dict[str, Any]:
     return document
 
 
-def reader_secret(s3: S3Settings) -> str:
-    """Derived from the lake's own key, so that it needs no setting and no storing."""
-    return hmac.new(s3.secret_key.encode(), READER.encode(), "sha256").hexdigest()[:40]
-
-
 def limit_reader_key(settings: Mapping[str, str], plan: Plan, root_user: str, root_password: str) -> None:
-    """Make the master's reader key read exactly the plan's served tables. Only MinIO's root can, so no worker can.
-
-    It is an import, because MinIO takes over 64 MiB to encrypt each of its other calls about users.
-    """
-    import urllib3
-    from minio.credentials import Credentials
-    from minio.signer import sign_v4_s3
-
+    """Make the master's reader keys read exactly the plan's served tables. Only MinIO's root can, so no worker can."""
     s3 = S3Settings(
         endpoint=settings["AWS_ENDPOINT_URL"].rstrip("/"),
         region=settings.get("AWS_REGION") or "us-east-1",
@@ -74,30 +55,7 @@ def limit_reader_key(settings: Mapping[str, str], plan: Plan, root_user: str, ro
         BucketStore("s3://" + Settings(settings).lake.partition("://")[2].rstrip("/"), s3),
         served(plan).tables,
     )
-    assets = {
-        "policies": minio_policy(store, tables),
-        "users": {"secretKey": reader_secret(s3), "status": "enabled"},
-        "user_mappings": {"version": 1, "policy": READER},
-    }
-    with zipfile.ZipFile(body := io.BytesIO(), "w") as archive:
-        for name, content in assets.items():
-            archive.writestr(f"iam-assets/{name}.json", json.dumps({READER: content}))
-    url, now = f"{s3.endpoint}/minio/admin/v3/import-iam", datetime.now(UTC)
-    digest = hashlib.sha256(body.getvalue()).hexdigest()
-    headers: Any = sign_v4_s3(
-        method="PUT",
-        url=urlsplit(url),
-        region=s3.region,
-        headers={"Host": urlsplit(url).netloc, "x-amz-date": f"{now:%Y%m%dT%H%M%SZ}", "x-amz-content-sha256": digest},
-        credentials=Credentials(root_user, root_password),
-        content_sha256=digest,
-        date=now,
-    )
-    try:
-        with urllib3.PoolManager(ca_certs=s3.ca_file or None, timeout=120, retries=3) as http:
-            status = http.request("PUT", url, body=body.getvalue(), headers=headers).status
-    except urllib3.exceptions.HTTPError as error:
-        raise TransientError(f"MinIO at {s3.endpoint} does not answer: {type(error).__name__}.") from None
-    if status != 200:
-        raise PilakeError(f"MinIO refused to limit the reader key (status {status}).", "Run `pilake doctor`.")
+    users = MinioUsers(settings, root_user, root_password)
+    users.set_reader_policy(minio_policy(store, tables))
+    users.add({READER: (reader_secret(s3.secret_key), READER)})
     store.put(GRANTED, json.dumps(tables).encode())

@@ -125,7 +125,7 @@ def _pool(stacks: Stacks, request: Request) -> Pool:
         borrower=request.borrower,
         addresses=request.addresses,
         first_port=request.port,
-        secret=request.secret(stacks.machine.workspace.settings.required(Settings.cluster_key)),
+        secret=request.secret(stacks.machine.workspace.settings.required(Settings.pool_key)),
     )
 
 

@@ -1,6 +1,6 @@
 """The read-only S3 keys that Superset and Dremio get. MinIO itself limits them to the served tables.
 
-A master keeps one such key up to date (lake/readers.py). On any other MinIO they are access keys of the lake's own
+A master keeps one for each PC up to date (lake/readers.py). On any other MinIO they are access keys of the lake's own
 user, each with a policy: any user may make those, and they can only do less than their parent. Such a policy holds
 4 KB, so a large lake takes several keys. Both halves of a key are derived from the parent's secret and the policy,
 so every machine arrives at the same keys, and the lake records only which tables each one reads.
@@ -17,7 +17,8 @@ from urllib.parse import urlsplit
 
 from pilake.errors import ConfigError, TransientError
 from pilake.lake.layout import SERVING, table_folder
-from pilake.lake.readers import GRANTED, READER, minio_policy, reader_secret
+from pilake.lake.minio_users import reader_id, reader_secret
+from pilake.lake.readers import GRANTED, minio_policy
 from pilake.lake.store import BucketStore, open_store
 from pilake.pipeline.plan import Plan
 from pilake.pipeline.purposes import is_served
@@ -62,7 +63,8 @@ def provide_keys(workspace: Workspace, store: BucketStore, tables: list[str]) ->
         return [ReaderKey(own, workspace.settings.reader_secret, tuple(tables))]
     if (granted := store.get(GRANTED)) is not None:
         readable = set(json.loads(granted))
-        return [ReaderKey(READER, reader_secret(store.s3), tuple(filter(readable.__contains__, tables)))]
+        login = reader_id(store.s3.access_key), reader_secret(store.s3.secret_key)
+        return [ReaderKey(*login, tuple(filter(readable.__contains__, tables)))]
     keys = []
     for group in _groups(store, tables):
         keys.append(key := _key_for(store, group))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from dotenv.parser import parse_stream
 
-from pilake.cluster import code
+from pilake.cluster import code, deployment, members
 from pilake.cluster.files import files_below
 from pilake.cluster.settings import MasterSettings, initialize, is_master
 from pilake.cluster.users import USERS_FILE
@@ -19,10 +19,12 @@ from pilake.workspace import Workspace
 
 FOLDERS = (*code.FOLDERS, "docker", "plugins")
 _FILES = ("constraints.txt", "docker-compose.master.yml", "docker-compose.worker.yml")
+_MASTER_FILES = ("workers.json", members.FILE, deployment.LAPTOP_FILE)
 _PRIVATE_FILES = (".env", "docker-compose.master.override.yml", "docker-compose.worker.override.yml")
 # A new value of one of these would make part of the data useless.
 KEYS = {
     "PILAKE_MASTER_FERNET_KEY": "the passwords of the connections that were entered in Airflow",
+    "PILAKE_MASTER_ACCESS_KEY": "the keys that workers and laptops hold",
     "PILAKE_PRIVACY_KEY": "the consents and erasures in the privacy registry",
 }
 
@@ -40,7 +42,7 @@ def plain_files(workspace: Workspace) -> dict[str, Path]:
     found = {f"workspace/{path.relative_to(root).as_posix()}": path for path in paths if path.is_relative_to(root)}
     if data := places(workspace).get("master"):
         # A run that is under way needs the code that it started with.
-        for path in (*(data / "airflow/code").glob("*.tar.gz"), data / "airflow/workers.json"):
+        for path in (*(data / "airflow/code").glob("*.tar.gz"), *(data / "airflow" / name for name in _MASTER_FILES)):
             found[f"master/{path.relative_to(data).as_posix()}"] = path
     return {name: path for name, path in found.items() if path.is_file()}
 

@@ -57,6 +57,8 @@ class Recovery:
         if master:
             master.up()
             self._say(f"The master is up at {master.settings.url('UI')}.")
+            if names := ", ".join(sorted(member.name for member in master.members().all())):
+                self._say(f"As at the backup, these have access: {names}. Forget again any that you forgot since.")
         self._warn_of_other_keys()
 
     def lake(self, confirm: Confirm) -> None:

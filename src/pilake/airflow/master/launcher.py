@@ -17,7 +17,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from pilake.airflow.master import patches
+from pilake.airflow.master import access, patches
 from pilake.airflow.master.signals import api_signals
 from pilake.cluster.users import configured_passwords
 from pilake.settings import Settings
@@ -37,6 +37,7 @@ def main() -> None:
     # A collection now would leave gaps in the shared memory pages. Each fork would fill them, and so copy the pages.
     gc.disable()
     patches.apply()
+    access.admit_only_workers()
     gc.freeze()
     gc.enable()
     while os.waitpid(_fork(_prepare_database), 0)[1]:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import ssl
 import threading
 import time
@@ -17,7 +18,7 @@ from airflow.models import TaskInstance
 from airflow.utils.session import create_session
 from sqlalchemy import select, update
 
-from pilake.airflow.master import housekeeping
+from pilake.airflow.master import access, housekeeping
 from pilake.cluster import logs
 from pilake.cluster.alerts import Alerts
 from pilake.cluster.gateway import Gateway
@@ -40,7 +41,8 @@ def start() -> None:
         tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         tls.load_cert_chain(certificate, conf.get("api", "ssl_key"))
     address = ("0.0.0.0", environment.master_gateway_port)
-    gateway = Gateway(address, shared, environment.required(Settings.cluster_key), tls=tls)
+    key = environment.required(Settings.cluster_key)
+    gateway = Gateway(address, shared, key, tls=tls, settings=os.environ, token=access.token_for)
     threading.Thread(target=gateway.serve_forever, args=(60,), daemon=True).start()
     threading.Thread(target=_watch, args=(gateway,), daemon=True).start()
 

@@ -1,20 +1,23 @@
 """`pilake worker`: the PCs that run the tasks."""
 
 import re
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import typer
 
 from pilake.errors import ConfigError, PilakeError
 from pilake.settings import Settings, environment
+from pilake.workspace import Workspace
 
 if TYPE_CHECKING:
     from pilake.cluster.client import MasterClient
 
 app = typer.Typer()
-worker = typer.Typer(no_args_is_help=True, help="Join, list and drain the workers of a cluster.")
+worker = typer.Typer(no_args_is_help=True, help="Join, list, drain and forget the workers of a cluster.")
 app.add_typer(worker, name="worker")
 
+PASSWORDS = "docker exec pilake-worker pilake worker passwords"
 NAME = typer.Argument("", help="Left out: this worker.")
 SET = typer.Option([], "--set", metavar="NAME=VALUE", help="A setting for this PC alone. It is remembered.")
 
@@ -54,11 +57,16 @@ def join(
     mac: str = typer.Option(None, help="The PC's MAC address, for Wake-on-LAN; 'none' turns that off."),
     stack: list[str] = typer.Option([], help="Build this stack's images. Left out: those that the pipelines use."),
     build: bool = typer.Option(True, help="Build the stacks' images now, and not at their first use."),
+    folder: list[str] = typer.Option(
+        [], metavar="PATH", help="A folder of this PC that tasks may use. PATH:ro is read-only; 'none' removes all."
+    ),
     settings: list[str] = SET,
+    restart: bool = typer.Option(False, "--restart", hidden=True),  # the second half of `worker upgrade`
 ) -> None:
     """Make this PC a worker. Run it again to change an option; the PC's data stays."""
+    from pilake.cluster.folders import parse_folder
     from pilake.cluster.waiting import parse_mac
-    from pilake.cluster.worker import build_stacks, checked_name, join
+    from pilake.cluster.worker import UPGRADER, checked_name, hand_over, prepare, start
 
     chosen = _settings(settings)
     if name:
@@ -67,31 +75,65 @@ def join(
         chosen["PILAKE_WORKER_SLOTS"] = str(slots)
     if mac is not None:
         chosen["PILAKE_WORKER_MAC"] = "" if mac == "none" else parse_mac(mac)
-    joined = Settings(join(invitation, chosen, typer.echo))
-    typer.echo(f"This PC is the worker {joined.worker}.")
-    typer.echo(f"Flower: http://localhost:{joined.flower_port}  (see `pilake master passwords`)")
+    folders = [path for path in folder if path != "none" and parse_folder(path)] if folder else None
+    prepared = prepare(invitation, chosen, folders, typer.echo)
+    if "/join/" not in invitation and not restart:  # `worker upgrade`, of any release, calls this with no invitation
+        hand_over(prepared, [invitation, "--restart", *(f"--set={key}={value}" for key, value in chosen.items())])
+        typer.echo(f"The worker restarts now. If `pilake worker ls` does not show it up, see `docker logs {UPGRADER}`.")
+        return
+    start(prepared)
+    _show_joined(Settings(prepared))
     if build:
-        try:
-            build_stacks(stack)
-        except PilakeError:
-            raise PilakeError(
-                "The worker is up, but the stacks' images could not be built.",
-                "Mend what is shown above, then run `docker exec pilake-worker pilake stack build`.",
-            ) from None
+        _build_stacks(stack)
+
+
+def _show_joined(joined: Settings) -> None:
+    typer.echo(f"This PC is the worker {joined.worker}.")
+    if joined.worker_folders:
+        typer.echo(f"Pipelines with `worker: {joined.worker}` can use paths in {', '.join(joined.worker_folders)}.")
+    typer.echo(f"Flower: http://localhost:{joined.flower_port}  (see `{PASSWORDS}`)")
+
+
+def _build_stacks(names: list[str]) -> None:
+    from pilake.cluster.worker import build_stacks
+
+    try:
+        build_stacks(names)
+    except PilakeError:
+        raise PilakeError(
+            "The worker is up, but the stacks' images could not be built.",
+            "Mend what is shown above, then run `docker exec pilake-worker pilake stack build`.",
+        ) from None
+
+
+@worker.command()
+def passwords() -> None:
+    """Show the logins of this PC's Flower and Portainer."""
+    from pilake.cli.output import print_table
+
+    _this_worker()
+    rows = [
+        ("Flower", f"http://localhost:{environment.flower_port}", "admin", environment.flower_password),
+        ("Portainer", f"http://localhost:{environment.portainer_port}", "admin", environment.portainer_password),
+    ]
+    print_table(("service", "address", "user", "password"), rows)
 
 
 @worker.command("ls")
 def list_workers() -> None:
-    """Show each worker's state."""
+    """Show each worker's state, and the laptops that are connected."""
     from pilake.cli.output import print_table
 
-    workers = _master().workers()
+    master = _master()
+    workers = master.workers()
     rows = [
         (w.name, w.state, f"{w.running if w.online else 0}/{w.slots}", w.version, w.address, w.mac) for w in workers
     ]
     print_table(("worker", "state", "tasks", "version", "address", "wake-on-lan"), rows)
     if not workers:
         typer.echo("No worker has joined. `pilake master invite` prints the command for that.")
+    if laptops := master.ask("/laptops"):
+        typer.echo(f"Laptops: {', '.join(laptops)}")
 
 
 @worker.command()
@@ -112,9 +154,39 @@ def resume(name: str = NAME) -> None:
 
 @worker.command()
 def forget(name: str) -> None:
-    """Take a worker that is gone off the list, so that it is no longer woken."""
-    _master().call("DELETE", f"/workers/{_named(name)}")
-    typer.echo(f"{name} is off the list. It comes back if its containers start again.")
+    """End the access of a worker or a laptop, at once. Its running tasks are retried on the other workers."""
+    from pilake.cluster.client import MasterClient
+    from pilake.cluster.master import Master
+    from pilake.cluster.settings import cluster_settings
+    from pilake.cluster.worker import remove_summary
+
+    settings = cluster_settings()
+    master = MasterClient(settings, timeout=300)
+    forgotten = master.forget(name := _named(name))
+    typer.echo(f"{name}'s own keys are ended, and so is every invitation so far.")
+    if forgotten["kind"] == "worker" and name != environment.worker:
+        with suppress(PilakeError):  # The Lake page leaves it out anyway.
+            remove_summary(Workspace.find(), name)
+    if forgotten["shared"]:
+        typer.echo("It may also hold the keys that all workers shared before the upgrade. Replacing them now.")
+        if behind := [one.name for one in master.workers() if one.outdated]:
+            typer.echo(f"Not upgraded yet, and so in need of a new join command: {', '.join(behind)}.")
+        Master(Workspace.find().root, typer.echo).rotate(only_shared=True)
+        with suppress(ConfigError):  # With the shared key, it may have put itself back on the list meanwhile.
+            MasterClient(cluster_settings()).forget(name)
+    if not Settings(settings).lake_on_master:
+        typer.echo(
+            f"Warning: {name} can still read and write the lake, with the key of your own S3 server. Replace that key "
+            "there and in the master's .env, then run `pilake master up`, and `pilake worker upgrade` on each worker.",
+            err=True,
+        )
+    if forgotten["kind"] == "worker":
+        typer.echo(
+            "It may have kept the passwords of connections that its tasks used. If you distrust it, change them."
+        )
+        typer.echo("To remove it from its PC: docker compose -p pilake-worker down -v")
+    else:
+        typer.echo("Code that it deployed has run on the master. If you distrust it, run `pilake master rotate` too.")
 
 
 @worker.command()
