@@ -214,7 +214,7 @@ def test_translation_quotes_names_and_spells_out_all():
 def test_every_served_table_has_a_reader_version_that_dremio_reads(engine):
     """A timestamp without a zone, or a delete kept as a vector, would raise the version to 3."""
     project = engine.project
-    naive = "TIMESTAMP_NTZ" if engine.name != "duckdb" else "TIMESTAMP"
+    naive = "TIMESTAMP_NTZ" if engine.name in ("sail", "spark") else "TIMESTAMP"
     sql = f"SELECT id, name, CAST('2026-01-02 03:04:05' AS {naive}) AS seen FROM bronze.people"
     modes = {"overwrite": {}, "append": {}, "upsert": {"key": ["id"]}, "history": {"key": ["id"], "deletes": "purge"}}
     silver = {mode: engine.table(sql, write=mode, **keys) for mode, keys in modes.items()}

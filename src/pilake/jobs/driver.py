@@ -2,7 +2,6 @@
 
 import atexit
 import faulthandler
-import gc
 import importlib
 import importlib.util
 import os
@@ -18,6 +17,7 @@ from typing import IO, Any
 
 from pilake.jobs.failures import verdict_on
 from pilake.jobs.output import marked_prints
+from pilake.startup import start_lightly
 
 HELLO = b"pilake job\n"
 Send = Callable[[str, Any], None]  # It takes a kind of message, and its content.
@@ -34,7 +34,7 @@ def main() -> None:
 
     threading.Thread(target=_stop_with_task, args=(orders.fileno(),), daemon=True).start()
     _prepare_for_a_sudden_end(Path(manifest["dump"]))
-    gc.set_threshold(25_000)  # Imports leave no garbage, and by default they are searched for it hundreds of times.
+    start_lightly()
     replies.write(HELLO)
     caller, job, own = importlib.import_module(manifest["caller"]), Path(manifest["job"]), os.getpid()
     send("started", None)
@@ -56,6 +56,11 @@ def _take_pipes() -> tuple[IO[bytes], IO[bytes]]:
     orders, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(OSError):  # A larger pipe spares the two processes most of their waking each other.
+            fcntl.fcntl(replies, fcntl.F_SETPIPE_SZ, 1 << 20)
     return orders, replies
 
 

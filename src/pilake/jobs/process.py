@@ -49,7 +49,7 @@ class Job:
 def launch(folder: Path) -> "subprocess.Popen[bytes]":
     """A session of its own lets the process be ended together with all that it has started."""
     pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    env = {"OPENBLAS_THREAD_TIMEOUT": "4", **os.environ, "PYTHONIOENCODING": "utf-8:backslashreplace"}
+    env = {**os.environ, "PYTHONIOENCODING": "utf-8:backslashreplace"}
     command = [sys.executable, "-P", "-m", "pilake.jobs.driver"]
     return subprocess.Popen(command, cwd=folder, env=env, start_new_session=True, **pipes)
 

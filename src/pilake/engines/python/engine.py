@@ -16,11 +16,12 @@ from pilake.jobs.process import Job, messages
 from pilake.lake.layout import WORK
 from pilake.lake.parquet import ParquetFiles
 from pilake.lake.quoting import qualified
-from pilake.lake.session import Session
 from pilake.lake.staged import StagedFile, StagedResult
 from pilake.lake.types import conform, describe, storable, widened, wider
 from pilake.pipeline.code import PythonJob
 from pilake.pipeline.names import argument_names, stored_columns
+
+UNCOMPRESSED_BYTES = 64 << 20  # An input that is stored in less takes little scratch space even without compression.
 
 
 class PythonEngine:
@@ -80,17 +81,19 @@ def _run(computation: Computation, scratch: Path) -> Generator[tuple[str, Any], 
         secrets=((computation.setup or {}).get("argument") or "",),
     )
     inputs = {
-        argument: _as_file(session, name, scratch / f"{argument}.arrow")
+        argument: _as_file(computation, name, scratch / f"{argument}.arrow")
         for name, argument in argument_names(step.inputs).items()
     }
     return messages(job, "pilake.engines.python.transform", {"inputs": inputs, "setup": computation.setup})
 
 
-def _as_file(session: Session, name: str, path: Path) -> str:
+def _as_file(computation: Computation, name: str, path: Path) -> str:
     """The job sees only what the input's view shows, and so nothing that the gate withholds."""
-    batches = session.stream(f"FROM {qualified(name)}")
+    selection = computation.unfiltered.get(name)
+    is_small = selection and sum(file.size for file in selection.files) <= UNCOMPRESSED_BYTES
+    batches = computation.session.stream(f"FROM {qualified(name)}")
     schema = widened(None, batches.schema)
-    options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+    options = pa.ipc.IpcWriteOptions(compression=None if is_small else "lz4", use_threads=False)
     with pa.OSFile(str(path), "wb") as file, pa.ipc.new_stream(file, schema, options=options) as stream:
         for batch in batches:
             stream.write_table(conform(batch, schema, name))
