@@ -33,8 +33,8 @@ def test_dicts_lists_and_frames_become_rows(project):
         yield record
         record.update(id=2, At=pd.NaT, tags=None, price=Decimal("0.10"))
         yield [record, {"id": "three"}]
-        yield pd.DataFrame({"id": [4], "day": "2026-01-02"})
-        yield pa.table({"id": [5]})
+        yield pd.DataFrame({"id": [4], "day": "2026-01-02", "n": None})
+        yield pa.table({"id": [5], "n": [7]})
     """
     declare_source(project, job, columns={"id": "integer", "day": "date"})
     assert project.run("p")["bronze.t"].rescued == 1
@@ -45,6 +45,7 @@ def test_dicts_lists_and_frames_become_rows(project):
         (4, None, None, None, date(2026, 1, 2), None),
         (5, None, None, None, None, None),
     ]
+    assert project.rows("SELECT n FROM bronze.t WHERE id = 5") == [(7,)]
 
 
 @pytest.mark.parametrize(

@@ -51,10 +51,10 @@ def batches_of(frame: Any, hints: Mapping[str, pa.DataType]) -> Iterator[pa.Reco
         frame = frame.lazy().collect().to_arrow()
     # A reader that is made of the job's own generator is read directly, so that an error keeps its class and line.
     reader = frame if isinstance(frame, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(frame)
-    yield pa.RecordBatch.from_pylist([], reader.schema)
-    for batch in reader:
-        for start in range(0, batch.num_rows, BATCH_ROWS):
-            yield batch.slice(start, BATCH_ROWS)
+    batches = (batch.slice(start, BATCH_ROWS) for batch in reader for start in range(0, batch.num_rows, BATCH_ROWS))
+    first = next(batches, None)
+    yield pa.RecordBatch.from_pylist([], reader.schema) if first is None else first
+    yield from batches
 
 
 def on_column(function: Callable[[Any], pa.Array], values: Any) -> Any:

@@ -11,6 +11,8 @@ from contextlib import closing
 from itertools import groupby
 from typing import Any
 
+import pyarrow as pa
+
 from pilake.errors import DataError, PilakeError
 from pilake.jobs.frames import unpacked
 from pilake.jobs.process import Job, messages
@@ -131,6 +133,10 @@ class _Batches:
                 yield from (self._framed(frame) for _, frame in run if frame.num_columns)
         self.failed = False
 
-    def _framed(self, frame: Any) -> Rows:
-        columns = {name: frame[name].combine_chunks() for name in frame.column_names}
+    def _framed(self, frame: pa.Table) -> Rows:
+        """A column that has only None goes as a list, which leaves its type open for a later frame to decide."""
+        columns = {
+            name: column.to_pylist() if column.type == pa.null() else column.combine_chunks()
+            for name, column in zip(frame.column_names, frame.columns, strict=True)
+        }
         return self._records.columns(columns, self._origin)
