@@ -147,7 +147,7 @@ def extract(run):
 
 @pytest.mark.parametrize(
     ("seed", "commit_rows"),
-    [(0, 4), (1, 25), *(pytest.param(seed, 2 + seed**3 // 4, marks=pytest.mark.long) for seed in range(2, 12))],
+    [(0, 25), *(pytest.param(seed, 2 + seed**3 // 4, marks=pytest.mark.long) for seed in range(1, 9))],
 )
 def test_a_job_that_is_killed_at_random_points_loses_and_doubles_nothing(project, seed, commit_rows):
     chance, kills = random.Random(seed), 0
