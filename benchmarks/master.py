@@ -51,6 +51,15 @@ watch.start()
 sys.argv = ["airflow", "scheduler", "--skip-serve-logs"]
 main()
 """
+# The worker puts its key in the address of the tasks' API.
+STOCK_SERVER = """
+import sys
+from airflow.__main__ import main
+from pilake.airflow.master import access
+access.admit_only_workers()
+sys.argv = ["airflow", "api-server"]
+main()
+"""
 # And `pilake master deploy` needs the DAG processor to say when it has read the code.
 STOCK_PROCESSOR = """
 import sys
@@ -74,7 +83,7 @@ def switch_to_stock(cluster):
     airflow = services.pop("airflow")
     del airflow["environment"]["MALLOC_ARENA_MAX"], airflow["environment"]["AIRFLOW__LOGGING__LOGGING_LEVEL"]
     airflow["environment"]["AIRFLOW_CONFIG"] = "/var/lib/pilake/stock.cfg"
-    services["airflow"] = {**airflow, "command": "airflow api-server"}
+    services["airflow"] = {**airflow, "command": ["python", "-c", STOCK_SERVER]}
     del airflow["healthcheck"]
     services["scheduler"] = {**airflow, "command": ["python", "-c", STOCK_SCHEDULER]}
     services["dag-processor"] = {**airflow, "command": ["python", "-c", STOCK_PROCESSOR]}
