@@ -206,11 +206,11 @@ class Settings:
 
     # These are only passed to Compose files, which hold the same defaults. Docker checks them.
     master_minio_image = Setting(TEXT, "", "An image of MinIO to use in place of Pilake's own.")
-    master_airflow_limit = Setting(TEXT, "512m", "The memory limit of the master's Airflow.")
-    master_minio_limit = Setting(TEXT, "152m", "The memory limit of the master's MinIO.")
-    master_postgres_limit = Setting(TEXT, "64m", "The memory limit of the master's PostgreSQL.")
-    master_redis_limit = Setting(TEXT, "16m", "The memory limit of the master's Redis.")
-    master_bucket_limit = Setting(TEXT, "24m", "The memory limit of the container that makes the lake's bucket.")
+    master_airflow_limit = Setting(TEXT, "512m", "Airflow's memory limit, which `pilake master up` writes.")
+    master_minio_limit = Setting(TEXT, "152m", "MinIO's memory limit, which `pilake master up` writes.")
+    master_postgres_limit = Setting(TEXT, "64m", "PostgreSQL's memory limit, which `pilake master up` writes.")
+    master_redis_limit = Setting(TEXT, "16m", "Redis's memory limit, which `pilake master up` writes.")
+    master_bucket_limit = Setting(TEXT, "24m", "The bucket job's memory limit, which `pilake master up` writes.")
     worker_image = Setting(TEXT, "pilake-worker", "The image of a worker's container.")
     worker_slots = Setting(TEXT, "2", "How many tasks a worker runs at once.")
     worker_memory = Setting(TEXT, "4g", "The memory limit of a worker's own container.")

@@ -47,6 +47,7 @@ def small_master(project):
     return project
 
 
+@pytest.mark.long
 def test_a_large_query_on_the_master_spills_and_keeps_within_what_is_left(small_master):
     query = "SELECT count(*) AS n FROM (SELECT md5(range::VARCHAR), count(*) FROM range(3000000) GROUP BY 1)"
     assert json.loads(small_master.cli("sql", query, "--format", "json", check=True).stdout) == [{"n": 3_000_000}]
