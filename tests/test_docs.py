@@ -110,6 +110,7 @@ def test_the_upkeep_page(project, tmp_path):
     (tmp_path / "phrase").write_text("correct horse battery")
     recovery = re.search(r"(?s)   ```sh\n(.*?)   ```", (ROOT / "docs/upkeep.md").read_text())[1]
     script = "".join([*blocks("docs/upkeep.md", "sh"), recovery, 'pilake sql "SELECT sum(orders) FROM gold.revenue"'])
-    for path, name in {"/mnt/usb/pilake": "backup", "~/.pilake-passphrase": "phrase", "~/lakehouse": "new"}.items():
+    places = {"/mnt/backup/lakehouse": "backup", "~/.pilake-passphrase": "phrase", "~/lakehouse": "new"}
+    for path, name in places.items():
         script = script.replace(path, str(tmp_path / name))
     assert shell(project, script).split()[-1] == "59"

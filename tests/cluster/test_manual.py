@@ -66,7 +66,7 @@ def test_step_5_loads_a_file_of_ones_own_beside_the_examples(cluster):
 
 @pytest.mark.docker
 def test_step_6_takes_a_backup_and_makes_a_login(cluster, tmp_path):
-    printed = follow(cluster, 6, usb=tmp_path)
+    printed = follow(cluster, 6, backup=tmp_path)
     assert re.search(rf"ok +backup: \d+ min old, in {tmp_path}", printed["pilake doctor"])
     assert "shown only now" in next(said for command, said in printed.items() if "user add" in command)
 

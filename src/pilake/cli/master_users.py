@@ -25,7 +25,10 @@ class Role(StrEnum):
 def _settings() -> "MasterSettings":
     from pilake.cluster.settings import MasterSettings
 
-    return MasterSettings(Workspace.find().root)
+    workspace = Workspace.find()
+    if workspace.settings.laptop:
+        raise ConfigError("Logins are managed in the master's own workspace, and this is a laptop's.", "Run it there.")
+    return MasterSettings(workspace.root)
 
 
 @app.command()

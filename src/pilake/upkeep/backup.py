@@ -100,6 +100,8 @@ def _back_up(workspace: Workspace, archive: Archive, sealed: bytes | None, verif
 
 def record_backup(workspace: Workspace, manifest: Manifest, folder: Path) -> None:
     """Leave word of a backup for `doctor`, the Lake page and the master's notices. A full disk does not spoil it."""
+    if workspace.settings.gateway_url:  # A backup that a laptop or a worker takes lacks the master's database.
+        return
     record = LastBackup(datetime.fromisoformat(manifest.time), str(folder.resolve())).record()
     if is_master(workspace.root):
         with suppress(OSError):
