@@ -177,7 +177,7 @@ def test_a_person_finds_a_rejected_row_and_its_reason(site, browser, logged_in, 
 
 def test_no_personal_value_is_on_any_page_or_in_the_summaries(site, browser, logged_in):
     with (site.root / "examples/vaccines/vaccinations.csv").open(encoding="utf-8") as file:
-        people = list(csv.DictReader(file))
+        people = list(csv.DictReader(file, delimiter=";"))
     values = {form for one in people for form in (one["nome"], one["cpf"], re.sub(r"\D", "", one["cpf"])) if form}
     values |= {value for row in site.rows("SELECT person, cpf FROM silver.vaccinations") for value in row}
     store, page = site.lake.store, new_page(browser, storage_state=logged_in)
