@@ -240,6 +240,8 @@ def test_a_personal_stream_is_gated_and_an_erased_person_stays_out(crm):
     crm.declare(streams, silver=silver)
     register(project, "purposes", ("crm_users", "news", "consent"))
     crm.run()
+    logged = {name: project.lake.require(f"bronze.crm_{name}").files[0].bounds for name in streams}
+    assert logged["orders"]["id"] == (10, 10) and "id" not in logged["users"]
     assert project.rows("SELECT (SELECT count(*) FROM silver.people), (SELECT count(*) FROM silver.sold)") == [(0, 1)]
     project.cli("privacy", "erase", "ana@example.org", "--yes", check=True)
     assert crm.run().counts["rows of erased people"] == 1

@@ -18,6 +18,7 @@ from pilake.errors import PilakeError
 from pilake.lake.management import at_version
 from pilake.lake.parquet import GROUP_BYTES
 from pilake.lake.report import Report
+from pilake.lake.traits import traits_of
 from pilake.lake.writing import TableWriter, writing
 from pilake.pipeline.steps import SourceStep
 from pilake.runner.context import Run
@@ -34,7 +35,8 @@ def load_parts(run: Run, step: SourceStep, first: TableWriter, report: Report) -
         writers = {first.table: first}
         for part in step.parts[1:]:
             (scratch := first.scratch / part.table).mkdir()
-            writers[part.table] = locks.enter_context(writing(first.lake, part.table, scratch, first.traits))
+            traits = traits_of(run.plan, part.table)  # One stream may be personal, and another not.
+            writers[part.table] = locks.enter_context(writing(first.lake, part.table, scratch, traits))
         _undo_interrupted_commits(writers, report)
         parts, wanted = {}, []
         for part in step.as_parts():  # They are made anew, since the step now has this run's values in it.
