@@ -171,8 +171,8 @@ def test_the_log_has_bounds_in_the_forms_that_the_protocol_gives(project):
     assert "pandas" not in subprocess.check_output([sys.executable, "-c", script], cwd=project.root, text=True).split()
 
 
-@pytest.mark.parametrize("pipeline_is_lost", [False, True])
-def test_no_value_of_a_personal_table_reaches_the_log(project, pipeline_is_lost):
+@pytest.mark.parametrize("pipeline", ["kept", "lost", "recoded"])
+def test_no_value_of_a_personal_table_reaches_the_log(project, pipeline):
     source = {"source": "file", "path": "in/*.csv", "mode": "incremental", "personal": {"subject": "id"}}
     silver = {"sql": "SELECT id, born, pay FROM bronze.staff", "purpose": "payroll", "write": "upsert", "key": "id"}
     file = project.pipeline("p", {"bronze": {"staff": source}, "silver": {"staff": silver}})
@@ -181,8 +181,10 @@ def test_no_value_of_a_personal_table_reaches_the_log(project, pipeline_is_lost)
     for number in range(4):
         project.write(f"in/{number}.csv", f"id,born,pay\n7654321{number},1987-06-0{number + 1},4321.98\n")
         project.run("p")
-    if pipeline_is_lost:
+    if pipeline == "lost":
         file.unlink()
+    elif pipeline == "recoded":
+        project.pipeline("p", {"bronze": {"staff": source}, "silver": {"staff": {"sql": "SELECT 1 AS id"}}})
     assert sum(done.merged_files for done in maintain(project.workspace, timedelta(days=7))) == 8
     for table in ("01_bronze/staff", "02_silver/staff"):
         text, statistics = logged(project, table)

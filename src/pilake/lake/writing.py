@@ -103,7 +103,7 @@ class TableWriter:
             self.snapshot(table)
 
     def _commit(self, table: str, base: Snapshot | None, change: Change, state: State) -> Snapshot:
-        if self.traits.personal:
+        if self.traits.personal or self.state.privacy:  # Personal rows outlast a change of the table's code.
             change = replace(change, add=[without_values(file) for file in change.add])
         self.confirm()
         if table == self.table:
