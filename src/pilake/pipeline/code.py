@@ -111,13 +111,25 @@ class Job(Code):
     def constants(self) -> list[str]:
         return job_texts(self.path)
 
+    def run_uses(self) -> set[str]:
+        """What the code plainly takes from `run`. It has `*` too if `run` is handed on, under whatever name."""
+        nodes = self._nodes()
+        if not any(isinstance(node, ast.arg) and node.arg == "run" for node in nodes):
+            return set()
+        uses = {node for node in nodes if isinstance(node, ast.Name) and node.id == "run"}
+        read = [node.attr for node in nodes if isinstance(node, ast.Attribute) and node.value in uses]
+        return {*read} if len(read) == len(uses) else {*read, "*"}
+
+    def _nodes(self) -> list[ast.AST]:
+        return [node for module in job_modules(self.path) for node in ast.walk(module)]
+
 
 @dataclass(frozen=True)
 class SparkJob(Job):
     engine: ClassVar[str] = "spark"
 
     def run_attributes(self) -> set[str]:
-        nodes = [node for module in job_modules(self.path) for node in ast.walk(module)]
+        nodes = self._nodes()
         transforms = [node for node in nodes if isinstance(node, ast.FunctionDef) and node.name == "transform"]
         if not any(
             isinstance(node, ast.arg) and node.arg == "run" for one in transforms for node in ast.walk(one.args)
@@ -135,20 +147,8 @@ class PythonJob(Job):
         """A change to a module that it imports counts, and so does one of indentation. A comment does not."""
         return hashlib.sha256(self.whole_text().encode()).hexdigest()[:16]
 
-    def run_uses(self) -> set[str]:
-        """What the code plainly takes from `run`. It has `*` too if `run` is handed on, under whatever name."""
-        nodes = self._nodes()
-        if not any(isinstance(node, ast.arg) and node.arg == "run" for node in nodes):
-            return set()
-        uses = {node for node in nodes if isinstance(node, ast.Name) and node.id == "run"}
-        read = [node.attr for node in nodes if isinstance(node, ast.Attribute) and node.value in uses]
-        return {*read} if len(read) == len(uses) else {*read, "*"}
-
     def run_attributes(self) -> set[str]:
         """A frame's column `ts` is not taken for the run's, unless the code leaves that in doubt."""
         if "*" not in (uses := self.run_uses()):
             return uses
         return {node.attr for node in self._nodes() if isinstance(node, ast.Attribute)}
-
-    def _nodes(self) -> list[ast.AST]:
-        return [node for module in job_modules(self.path) for node in ast.walk(module)]

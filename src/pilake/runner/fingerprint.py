@@ -1,6 +1,5 @@
 """A digest of all that a build depends on. It is saved with the table, and a later run compares it with its own."""
 
-import ast
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -12,7 +11,7 @@ from pilake.lake.snapshot import DataFile, Snapshot
 from pilake.lake.state import State
 from pilake.lake.store import Store
 from pilake.lake.summaries import read_summary, update_summary
-from pilake.pipeline.code import Code
+from pilake.pipeline.code import Code, Job
 from pilake.pipeline.purposes import datasets_of
 from pilake.pipeline.steps import DerivedStep
 from pilake.pipeline.when import appends_whole_result, when_of
@@ -63,10 +62,6 @@ def last_build(store: Store, table: Snapshot) -> State:
 
 def _used_of_run(code: Code, facts: dict[str, Any]) -> dict[str, Any]:
     """What a job may read from its parameter `run`. If it hands `run` itself on, that is all of it."""
-    nodes = [] if code.queries() else list(ast.walk(ast.parse(code.whole_text())))
-    if not any(isinstance(node, ast.arg) and node.arg == "run" for node in nodes):
-        return {}
-    uses = {node for node in nodes if isinstance(node, ast.Name) and node.id == "run"}
-    read = [node.attr for node in nodes if isinstance(node, ast.Attribute) and node.value in uses]
-    is_plain = len(read) == len(uses) and set(read) <= {*facts, "connection", *IDENTIFIER_FUNCTIONS}
-    return {name: value for name, value in facts.items() if name in read or not is_plain}
+    uses = code.run_uses() if isinstance(code, Job) else set()
+    is_plain = uses <= {*facts, "connection", *IDENTIFIER_FUNCTIONS}
+    return {name: value for name, value in facts.items() if name in uses or not is_plain}
