@@ -201,6 +201,21 @@ def test_a_table_that_another_file_stops_serving_is_not_exported(project):
     assert not (project.root / "out").exists()
 
 
+def test_rows_that_were_made_from_personal_data_are_not_exported_when_the_code_stops_reading_it(project):
+    project.write("people.csv", f"cpf,nome\n{ANA},Ana\n")
+    bronze = {"people": {"source": "file", "path": "people.csv", "personal": PERSONAL}}
+    register(project, "purposes", ("people", "study", "consent"))
+    register(project, "consents", (ANA, "study", "*", "2020-01-01", ""))
+    project.pipeline("p", {"bronze": bronze, "silver": {"t": {"sql": "FROM bronze.people", "purpose": "study"}}})
+    project.run("p")
+    exports = {"file": {"from": "silver.t", **RAW}}
+    project.pipeline("p", {"bronze": bronze, "silver": {"t": {"sql": "SELECT 1 AS n"}}, "exports": exports})
+    with pytest.raises(ConfigError, match="still holds rows that were made from personal data"):
+        project.run("exports.file")
+    assert not (project.root / "out").exists()
+    assert export(project).changed and values(project) == ["1"]
+
+
 def test_a_file_goes_only_where_somebody_will_find_it(project, tmp_path):
     share = tmp_path / "share"
     project.pipeline(

@@ -22,6 +22,7 @@ from pilake.lake.report import Report
 from pilake.lake.scratch import scratch_folder
 from pilake.lake.selection import Selection, select
 from pilake.lake.session import Session
+from pilake.lake.traits import is_still_personal
 from pilake.lake.views import define_views
 from pilake.pipeline.exports import OutputSpec
 from pilake.pipeline.placeholders import placeholders
@@ -51,6 +52,11 @@ def export(run: Run, step: ExportStep, report: Report, registry: int) -> None:
             report.warn(f"Nothing was exported, because the lake has no {absent[0]} yet.")
             return
         selections = {table: selection for table, selection in found.items() if selection}
+        if personal := [table for table, one in selections.items() if is_still_personal(run.plan, one.main)]:
+            raise ConfigError(
+                f"{personal[0]} still holds rows that were made from personal data, so it is not served yet.",
+                f"Build it from its new code first, with `pilake run {personal[0]}`.",
+            )
         with closing(open_target(run, step, scratch)) as target:
             _Export(run, step, report, lake, offered, selections, target).execute(scratch, registry)
 

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
+from pilake.lake.snapshot import Snapshot
 from pilake.pipeline.plan import Plan
-from pilake.pipeline.purposes import lineage, personal_of
+from pilake.pipeline.purposes import datasets_of, lineage, personal_of
 from pilake.pipeline.steps import DerivedStep, stored_name
 
 
@@ -24,3 +25,8 @@ def traits_of(plan: Plan, table: str) -> Traits:
     mode = steps[0].spec.write_mode if isinstance(steps[0], DerivedStep) else None
     hidden = any(stored_name(name) not in plan.owners for step in steps for name in step.inputs)
     return Traits(patched=bool(mode and (mode.keyed or mode.grouped)), personal=hidden or any(map(personal_of, steps)))
+
+
+def is_still_personal(plan: Plan, table: Snapshot | None) -> bool:
+    """Its code no longer reads personal data, and has not yet replaced the rows that were made from some."""
+    return bool(table and table.state.privacy and not datasets_of(plan, table.name))

@@ -2,6 +2,7 @@
 
 from pilake.errors import PilakeError
 from pilake.lake.confinement import confine
+from pilake.lake.traits import is_still_personal
 from pilake.pipeline.purposes import datasets_of, personal_of
 from pilake.pipeline.reach import sql_paths
 from pilake.pipeline.steps import stored_name
@@ -22,7 +23,7 @@ class ConfinedBuild(Build):
         """The pipeline files say what a table will hold. Only its state says what it holds now."""
         plan = self.run.plan
         for name, selection in inputs.selections.items():
-            if selection.main.state.privacy and not datasets_of(plan, name):
+            if is_still_personal(plan, selection.main):
                 owner = plan.owners.get(stored_name(name))
                 then = f", then `pilake run {owner.pipeline}`" if owner else ""
                 raise PilakeError(

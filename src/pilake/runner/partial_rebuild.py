@@ -7,9 +7,9 @@ from sqlglot import exp
 from pilake.errors import ConfigError, ConflictError
 from pilake.lake.report import Report
 from pilake.lake.snapshot import Snapshot
+from pilake.lake.traits import is_still_personal
 from pilake.lake.writing import TableWriter
 from pilake.pipeline.plan import Plan
-from pilake.pipeline.purposes import datasets_of
 from pilake.pipeline.references import BadSqlError, parse_query
 from pilake.pipeline.steps import DerivedStep, Step
 from pilake.runner.context import Run
@@ -35,7 +35,7 @@ def require_partial_rebuild(plan: Plan, step: Step, stored: Snapshot | None, con
         )
     if stored is None:
         raise ConfigError(f"{step.table} has not been built yet.", f"Run `pilake run {step.table}`.")
-    if stored.state.privacy and not datasets_of(plan, step.table):
+    if is_still_personal(plan, stored):
         raise ConfigError(
             f"The stored rows of {step.table} were made from personal data, and its code no longer is.", whole
         )

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from pilake.lake.catalog import Lake
-from pilake.lake.snapshot import Snapshot
 from pilake.lake.store import BucketStore
+from pilake.lake.traits import is_still_personal
 from pilake.pipeline.plan import Plan
-from pilake.pipeline.purposes import datasets_of
 from pilake.pipeline.served import Served, served
 from pilake.serving.access import ReaderKey, provide_keys
 
@@ -36,16 +35,11 @@ class Offer:
         return (self.lake.workspace.settings.reader_endpoint or (s3.endpoint if s3 else "")).rstrip("/")
 
 
-def _is_still_personal(plan: Plan, table: Snapshot | None) -> bool:
-    """Its code no longer reads personal data, and has not yet replaced the rows that were made from some."""
-    return bool(table and table.state.privacy and not datasets_of(plan, table.name))
-
-
 def make_offer(lake: Lake, plan: Plan, pipeline: str | None = None) -> Offer:
     declared = served(plan)
     # The keys cover tables that have no rows yet too, so that a first run does not replace them.
     stored = {table: lake.stored(table) for table in declared.tables}
-    keys, tables = [], [table for table, snapshot in stored.items() if not _is_still_personal(plan, snapshot)]
+    keys, tables = [], [table for table, snapshot in stored.items() if not is_still_personal(plan, snapshot)]
     if isinstance(lake.store, BucketStore):
         keys = provide_keys(lake.workspace, lake.store, tables)
         tables = [table for key in keys for table in key.tables]
