@@ -2,7 +2,9 @@
 
 import errno
 import json
+from datetime import UTC, date, datetime
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -141,6 +143,25 @@ def test_a_table_that_is_built_for_an_old_date_corrects_that_file(project):
         declare(project, f"SELECT DATE '{{{{ ds }}}}' AS day, {n} AS n", file=DATED)
         assert export(project, date=day).warnings == []
         assert values(project, day) == [f"{day},{n}"]
+
+
+def test_a_first_file_of_an_old_date_says_that_its_table_is_of_a_later_one(project):
+    declare(project, "SELECT DATE '{{ ds }}' AS day")
+    project.run("p", date="2026-11-05")
+    declare(project, "SELECT DATE '{{ ds }}' AS day", file=DATED)
+    [warning] = project.run("exports.file", date="2026-11-01")["exports.file"].warnings
+    assert "as they are now" in warning and values(project, "2026-11-01") == ["2026-11-05"]
+
+
+def test_a_scheduled_run_is_warned_of_later_rows_only_when_it_is_late(project, monkeypatch):
+    declare(project, "SELECT 1 AS n", file=DATED)
+    project.run("gold.t")
+    plan, now = load_plan(project.workspace), datetime(2026, 11, 5, 12, tzinfo=UTC)
+    monkeypatch.setattr("pilake.exports.export.time", SimpleNamespace(time=now.timestamp))
+    for day, warnings in ((4, 1), (5, 0)):
+        request = Request(date=date(2026, 11, day), catching_up=True)
+        report = export_task(project.workspace, plan, plan.exports["exports.file"], f"run_{day}", request)
+        assert report.changed and len(report.warnings) == warnings
 
 
 def test_a_run_chooses_exports_as_it_does_tables(project):

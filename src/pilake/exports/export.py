@@ -1,5 +1,6 @@
 """Runs one export: decides whether its target may and must be written, and streams the rows to it."""
 
+import time
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -172,12 +173,17 @@ class _Export:
                 "those in it, run the export with --force."
             )
             return False
-        if superseded or (self.run.catching_up and not self._uses_dates()):
+        if superseded or self._rows_are_later_than(tick):
             self.report.warn(f"{self.target.name} has the rows as they are now, and not as they were on its date.")
         return True
 
-    def _uses_dates(self) -> bool:
-        return any(one.dated for table in self.selections for one in lineage(self.run.plan, table))
+    def _rows_are_later_than(self, tick: int) -> bool:
+        """Tables that use the date are of the last date that they were built for. Any others are of the present."""
+        if any(one.dated for table in self.selections for one in lineage(self.run.plan, table)):
+            moment = max(RunLog.of(selection.snapshot).tick for selection in self.selections.values())
+        else:
+            moment = int(time.time()) if self.run.catching_up else tick
+        return moment > tick and not self.step.file.pipeline.timetable.are_of_one_tick(tick, moment)
 
     def _tables_are_of(self, tick: int) -> bool:
         """Whether each table shows one date only, and has just been built for this one."""
