@@ -15,6 +15,7 @@ import pytest
 import pilake
 from pilake.cli.template import write_workspace
 from pilake.errors import PilakeError
+from pilake.pipeline.loading import load_plan
 from tests.support.python_jobs import declare_source
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("python_project")]
@@ -73,6 +74,15 @@ def test_state_needs_the_incremental_mode(project):
     declare_source(project, "def extract(run):\n    yield getattr(run, 'state')\n")
     with pytest.raises(PilakeError, match=r"job.py:2: `run.state` needs mode: incremental"):
         project.run("p")
+
+
+@pytest.mark.parametrize(("path", "warnings"), [("in/people.csv", 1), ("lake/01_bronze/people", 1), ("in/rain.csv", 0)])
+def test_check_warns_of_a_source_that_names_personal_files(project, path, warnings):
+    people = {"source": "file", "path": "in/people.csv", "personal": {"subject": "cpf"}}
+    project.pipeline("q", {"bronze": {"people": people}})
+    declare_source(project, f"def extract():\n    return read({path!r})\n")
+    found = [str(problem) for problem in load_plan(project.workspace).problems]
+    assert sum("bronze.t may load the files of bronze.people" in text for text in found) == len(found) == warnings
 
 
 def test_a_doubt_about_the_date_is_not_settled_by_a_guess(project):

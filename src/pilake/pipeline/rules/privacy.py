@@ -4,11 +4,13 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from pilake.pipeline.code import Code
 from pilake.pipeline.files import PipelineFile
 from pilake.pipeline.lineage import Relation
 from pilake.pipeline.names import plain_name
 from pilake.pipeline.ownership import Ownership, subject_not_kept
 from pilake.pipeline.purposes import datasets_of, lineage, personal_of, purpose_of, stated_purpose
+from pilake.pipeline.python_jobs import PythonSourceStep
 from pilake.pipeline.reach import may_overlap, sql_paths
 from pilake.pipeline.references import BadSqlError
 from pilake.pipeline.steps import DerivedStep, SourceStep, Step, stored_name
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 _LAKE_FOLDER = re.compile(
     r"(?:0[123]_(bronze|silver|gold)|\b_uploads|\b_airbyte|\b_work|\b_privacy)\b(?:/(\w+)(?:/|$))?"
 )
+_LIKE_A_PATH = re.compile(r"[^\n\0]{0,300}\w([/.][^\n\0]{0,100})")
 
 
 def check(plan: "Plan", workspace: Workspace) -> None:
@@ -34,7 +37,7 @@ def check(plan: "Plan", workspace: Workspace) -> None:
         if step.spec.write_mode.versioned and not step.spec.subject:
             _check_subject_is_kept(plan, step)
     for source in plan.sources:
-        if not source.spec.personal and (twin := _source_at(source.spec.files(), sources, workspace)):
+        if sources and not source.spec.personal and (twin := _loaded_by(plan, source, sources, workspace)):
             source.complain(f"{source.table} may load the files of {twin}, but declares no `personal`.", warning=True)
 
 
@@ -112,9 +115,8 @@ def _check_files(plan: "Plan", step: DerivedStep, sources: list[SourceStep], wor
         else:
             continue
         step.complain(f"The SQL of {step.table} opens {reason}. {advice}", key)
-    for text in step.code.constants():
-        like_a_path = re.fullmatch(r"[^\n\0]{0,300}\w([/.][^\n\0]{0,100})", text) or _LAKE_FOLDER.search(text)
-        if like_a_path and (reached := _personal_at(plan, text, sources, workspace)):
+    for path in _named_paths(step.code):
+        if reached := _personal_at(plan, path, sources, workspace):
             step.complain(
                 f"{key}s/{getattr(step.spec, key)} names files that may hold the personal data of {reached}. "
                 "List the table under `inputs`, with a purpose, and read what the job is given.",
@@ -123,6 +125,17 @@ def _check_files(plan: "Plan", step: DerivedStep, sources: list[SourceStep], wor
     for name in _unlisted(step):
         if datasets_of(plan, name):
             step.complain(f"{step.table} reads {name}, which holds personal data. List it, with a purpose.", "inputs")
+
+
+def _named_paths(code: Code) -> list[str]:
+    return [text for text in code.constants() if _LIKE_A_PATH.fullmatch(text) or _LAKE_FOLDER.search(text)]
+
+
+def _loaded_by(plan: "Plan", source: SourceStep, personal: list[SourceStep], workspace: Workspace) -> str | None:
+    """The personal table whose files this source may load."""
+    if not isinstance(source, PythonSourceStep):
+        return _source_at(source.spec.files(), personal, workspace)
+    return next(filter(None, (_personal_at(plan, p, personal, workspace) for p in _named_paths(source.code))), None)
 
 
 def _unlisted(step: DerivedStep) -> set[str]:
