@@ -122,6 +122,14 @@ def test_a_table_that_becomes_private_leaves_the_page_at_once_and_the_summaries_
     assert "nome <> '…'" in shown(people, "silver.adults") and "1 adult" in shown(people, "silver.adults")
 
 
+def test_a_private_tables_check_with_no_name_quotes_no_value(people):
+    checks = [{"condition": "nome <> 'Beatriz'", "on_fail": "reject"}, {"condition": "nome <> 'Anabela'"}]
+    declare(people, silver={"serve": False, "checks": [checks[0], {**checks[1], "on_fail": "warn"}]})
+    for _ in range(2):
+        people.run("p")
+        assert on_pages(people) == in_summaries(people) == [] and "1 nome <> '…'" in shown(people, "silver.adults")
+
+
 @pytest.mark.parametrize("sweep", ["run", "upkeep"])
 def test_a_personal_source_takes_the_previews_of_another_pipeline_that_cannot_run(people, sweep):
     people.pipeline("p", {"bronze": {"people": PEOPLE}})

@@ -83,8 +83,6 @@ def write_facts(report: Report, snapshot: "Snapshot") -> dict[str, int]:
 def run_facts(report: Report, error: str | None, earlier: dict[str, Any]) -> dict[str, Any]:
     now = datetime.now(UTC).isoformat(timespec="seconds")
     error = with_cpfs_masked(error) if error and report.personal else error
-    if report.personal:  # A check with no name goes by its condition, which may single somebody out.
-        report = replace(report, checks=[replace(one, name=with_cpfs_masked(one.name)) for one in report.checks])
     facts: dict[str, Any] = {"run": asdict(replace(report, on_progress=None)), "ran_at": now, "error": error}
     if report.checks or report.changed:
         facts["checks"] = [asdict(check) for check in report.checks]

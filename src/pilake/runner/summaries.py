@@ -24,11 +24,11 @@ from pilake.lake.summaries import (
     write_facts,
 )
 from pilake.lake.workers import leave_worker_summary
-from pilake.pipeline.details import Details, details_of
+from pilake.pipeline.details import Details, details_of, without_values
 from pilake.pipeline.names import stored_column
 from pilake.pipeline.plan import Plan
 from pilake.pipeline.problems import suggestion
-from pilake.pipeline.steps import Step, stored_name
+from pilake.pipeline.steps import DerivedStep, Step, stored_name
 from pilake.runner.freshness import check_freshness
 
 
@@ -61,6 +61,10 @@ def summarise(plan: Plan, step: Step, lake: Lake, report: Report, error: str | N
         "inputs": sorted(set(map(stored_name, step.inputs))),
         **run_facts(report, error, earlier),
     }
+    if details.private and isinstance(step, DerivedStep):
+        # A check with no name goes by its condition, which may single somebody out.
+        conditions = [check.label for check in step.spec.checks if check.condition and not check.name]
+        facts = _replaced(facts, {condition: without_values(condition) for condition in conditions})
     if main:
         _summarise_sides(lake, step, main, details, facts)
     update_summary(lake.store, table, freshness=freshness, **facts, **own)
@@ -84,6 +88,16 @@ def descriptions_of(step: Step) -> Descriptions:
     """Those of the first table that a step writes."""
     spec = next((part.spec for part in step.parts if part.outputs[0] == step.outputs[0]), step.spec)
     return Descriptions(spec.description, spec.column_descriptions)
+
+
+def _replaced(value: Any, texts: dict[str, str]) -> Any:
+    if isinstance(value, dict):
+        return {name: _replaced(item, texts) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_replaced(item, texts) for item in value]
+    for old, new in texts.items() if isinstance(value, str) else ():
+        value = value.replace(old, new)
+    return value
 
 
 def _summarise_sides(lake: Lake, step: Step, main: Snapshot, details: Details, facts: dict[str, Any]) -> None:
@@ -110,6 +124,8 @@ def _contents(lake: Lake, table: Snapshot, main: Snapshot, details: Details) -> 
             preview = {}
         else:
             preview = previews.reasons(lake, selection, with_rows=with_rows)
+        if "reasons" in preview and details.private:
+            preview["reasons"] = [[without_values(reason) or "…", count] for reason, count in preview["reasons"]]
         # The table's lock has been released, so an erasure may have taken some of these rows out meanwhile.
         if preview and not (with_rows and lake.store.get(commit_key(table.name, table.version + 1))):
             facts["preview"] = {**preview, "lineage": details.lineage}
