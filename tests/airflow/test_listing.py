@@ -4,8 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pilake.pipeline.details import private_steps
 from pilake.pipeline.files import PipelineFile
 from pilake.pipeline.listing import as_markdown
+from pilake.pipeline.loading import load_plan
 from tests.support.project import Project
 from tests.support.tools import ROOT
 
@@ -54,6 +56,29 @@ def test_no_secret_is_shown_and_the_rest_is(project):
         assert kept in shown
     assert "/list?on={{ ds }}&appid=***" in shown
     assert "\n````yaml\n" in shown and shown.endswith("\n````\n")
+
+
+def test_a_query_of_personal_data_is_hidden_if_it_holds_a_value(project):
+    project.pipeline(
+        "p",
+        """
+        bronze:
+          people: {source: mongodb, connection: m, collection: c, filter: {name: Zuleica}, personal: {subject: id}}
+          towns: {source: file, path: towns.csv}
+        silver:
+          some: {sql: "FROM bronze.people WHERE name <> 'Zuleica'", purpose: study}
+          each:
+            sql: |
+              SELECT id, name FROM bronze.people
+            purpose: study
+            checks: [{condition: "name <> 'Zuleica'"}]
+          towns: {sql: "FROM bronze.towns WHERE name = 'Recife'"}
+        """,
+    )
+    plan = load_plan(project.workspace)
+    shown = as_markdown(plan.files["p"], project.root, private_steps(plan, "p"))
+    assert not plan.errors("p") and "Zuleica" not in shown
+    assert "SELECT id, name FROM bronze.people" in shown and "'Recife'" in shown
 
 
 @given(st.text("aé€😀 ", max_size=30))

@@ -15,6 +15,7 @@ from pilake.airflow.stacks import add_stack_tasks
 from pilake.airflow.trigger import form_fields
 from pilake.airflow.workspaces import workspace_at
 from pilake.errors import ConfigError
+from pilake.pipeline.details import private_steps
 from pilake.pipeline.listing import as_markdown
 from pilake.pipeline.loading import load_plan
 from pilake.pipeline.plan import Plan
@@ -59,7 +60,7 @@ def _build(workspace: Workspace, plan: Plan, name: str, dag_file: str) -> DAG:
     dag = DAG(
         dag_id=name,
         description=pipeline.description or None,
-        doc_md=as_markdown(plan.files[name], workspace.root),
+        doc_md=as_markdown(plan.files[name], workspace.root, private_steps(plan, name)),
         schedule=pipeline.schedule or (AssetAny(*assets) if assets else None),
         start_date=pendulum.instance(pipeline.timetable.local(pipeline.start or _EARLIEST)),
         catchup=pipeline.start is not None,

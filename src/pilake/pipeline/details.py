@@ -71,6 +71,11 @@ def why_private(plan: Plan, table: str) -> str:
     return ""
 
 
+def private_steps(plan: Plan, pipeline: str) -> set[str]:
+    """The steps that write a private table, by their names in the pipeline's file."""
+    return {step.task for step in plan.ordered(pipeline) if any(why_private(plan, table) for table in step.outputs)}
+
+
 def why_no_rows(settings: Settings, plan: Plan, table: str) -> str:
     if private := why_private(plan, table):
         return private

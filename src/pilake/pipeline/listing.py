@@ -1,11 +1,12 @@
 """A pipeline file as everyone who can log in to Airflow may read it. Secrets belong in connections, yet some stray."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import yaml
 
+from pilake.pipeline.details import without_values
 from pilake.pipeline.document import UnreadableError, read_text
 from pilake.pipeline.files import PipelineFile
 from pilake.redaction import is_secret_name, without_secrets
@@ -16,6 +17,7 @@ HIDDEN = "***"
 # What a source passes on under these keys has names of another's choosing, so any of the values may be a secret.
 _PASSED_ON = {"headers", "params", "body", "config", "env", "command"}
 _NAMES_ONLY = {"key", "token_header", "token_param"}
+_SQL = {"sql", "query", "condition", "deleted_when"}
 _PLACEHOLDER = r"\{\{[^{}]*\}\}"
 _PLAIN = re.compile(rf"\d{{1,5}}|true|false|{_PLACEHOLDER}|\$\{{\w+\}}|")
 _IN_COMMENT = re.compile(r"""[\w"'-]+(?:: +|=)(?=\S)""")
@@ -24,9 +26,10 @@ _ASSIGNED = re.compile(r"(?i)((?:password|pwd|secret|token)=)[^\s;&]+")  # As in
 _Span = tuple[int, int]
 
 
-def as_markdown(file: PipelineFile, root: Path) -> str | None:
+def as_markdown(file: PipelineFile, root: Path, private: Collection[str] = ()) -> str | None:
+    """`private` names the tables, as the file does, whose queries may hold somebody's name or identifier."""
     try:
-        text = _masked(read_text(root / file.path))
+        text = _masked(read_text(root / file.path), private)
     except (OSError, UnreadableError, yaml.YAMLError):  # It has been changed since it was parsed.
         return None
     if len(text) > MAX_LETTERS:
@@ -35,11 +38,12 @@ def as_markdown(file: PipelineFile, root: Path) -> str | None:
     return f"`{file.path}`\n\n{fence}yaml\n{text}\n{fence}\n"
 
 
-def _masked(text: str) -> str:
+def _masked(text: str, private: Collection[str]) -> str:
     text = re.sub(r"(?m)^# yaml-language-server:.*\n", "", text)
     root = yaml.compose(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     scalars: dict[_Span, bool] = {}
-    for node, secret in _scalars(root, ()) if root else ():
+    for node, at in _scalars(root, ()) if root else ():
+        secret = _is_secret(at, node.value) or (".".join(at[:2]) in private and _queries_values(at, node.value))
         span = (node.start_mark.index, node.end_mark.index)
         scalars[span] = scalars.get(span, False) or secret  # An alias puts one value in several places.
     pieces, end = [], 0
@@ -53,18 +57,24 @@ def _masked(text: str) -> str:
     return with_cpfs_masked(_ASSIGNED.sub(rf"\1{HIDDEN}", text)).strip()
 
 
-def _scalars(node: yaml.Node, at: tuple[str, ...]) -> Iterator[tuple[yaml.Node, bool]]:
-    """Each key and value, with whether it is to be hidden."""
+def _scalars(node: yaml.Node, at: tuple[str, ...]) -> Iterator[tuple[yaml.Node, tuple[str, ...]]]:
+    """Each value with the keys that lead to it, and each key with none."""
     if isinstance(node, yaml.MappingNode):
         for key, value in node.value:
-            yield key, False
+            yield key, ()
             yield from _scalars(value, at if key.value == "<<" else (*at, str(key.value)))
     elif isinstance(node, yaml.SequenceNode):
         for position, item in enumerate(node.value):
             is_program = at[2:] == ("command",) and position == 0
             yield from _scalars(item, () if is_program else at)
     else:
-        yield node, _is_secret(at, node.value)
+        yield node, at
+
+
+def _queries_values(at: tuple[str, ...], value: str) -> bool:
+    if at[2:3] == ("filter",):
+        return not _PLAIN.fullmatch(value)
+    return at[-1] in _SQL and without_values(value) != value.rstrip()
 
 
 def _is_secret(at: tuple[str, ...], value: str) -> bool:
