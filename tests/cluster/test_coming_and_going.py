@@ -175,7 +175,7 @@ def test_a_laptop_deploys_and_follows_runs_through_a_change_of_the_masters_secre
         (root / "data/from_laptop.csv").write_text("id\n100\n")
         pilake("upload", "data/from_laptop.csv")
         failed = pilake("master", "run", "from_laptop", check=False)
-        assert failed.returncode == 1 and "no such shop" in failed.stdout, failed.stdout
+        assert failed.returncode == 1 and "silver.from_laptop failed on a value" in failed.stdout, failed.stdout
         assert "FAIL" not in pilake("doctor").stdout
         cluster.pilake("worker", "forget", "ana-laptop")
         assert "has been ended" in pilake("worker", "ls", check=False).stderr

@@ -1,6 +1,7 @@
 """A connected workspace, against the real gateway, MinIO and Redis. test_coming_and_going.py has it with Airflow."""
 
 import json
+import re
 import threading
 from contextlib import contextmanager
 
@@ -10,6 +11,7 @@ import pilake
 from pilake.cli.cluster_run import shown_lines
 from pilake.cluster import laptop
 from pilake.cluster.code import Shelf
+from pilake.cluster.disk import free_bytes
 from pilake.cluster.master import Master
 from pilake.cluster.runs import Runs
 from pilake.cluster.settings import SECRETS
@@ -56,6 +58,9 @@ def test_a_laptop_uses_the_clusters_lake_says_so_and_gets_its_own_settings_back(
     assert store(values).get("_uploads/data/a.csv") == b"id\n1\n"
     listed = project.cli("worker", "ls", check=True).stdout
     assert "desk" in listed and "Laptops: ana" in listed
+    checked = project.cli("doctor").stdout
+    assert re.search(r"(?s)ok +master: http.*ok +worker desk: off.*ok +S3", checked) and "Redis" not in checked
+    assert free_bytes(project.workspace) > 0
     assert "master's own workspace" in project.cli("master", "passwords").stderr
 
     connect(master, project)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from pilake.cluster.client import MasterClient
 
 ASK_EVERY = 3  # seconds, which is also how often a worker sends its logs
+_ROUTINE = ("::", "Worker startup parse complete", "Pushing xcom")  # Airflow logs these in the task's name
 OUTAGE = 900  # seconds without an answer, after which the command stops following the run
 
 
@@ -90,7 +91,7 @@ def shown_lines(text: str) -> Iterator[str]:
             continue
         event = str(entry.get("event", ""))
         routine = str(entry.get("logger", "")).startswith(("airflow.dag_processing", "airflow.models", "supervisor"))
-        if not (event.startswith("::") or (routine and entry.get("level") in ("debug", "info"))):
+        if not (event.startswith(_ROUTINE) or (routine and entry.get("level") in ("debug", "info"))):
             yield from "\n".join([event, *map(_exception, entry.get("error_detail") or [])]).split("\n")
 
 
