@@ -128,7 +128,7 @@ def test_forgetting_a_worker_that_had_the_shared_keys_ends_those_and_the_upgrade
     assert accepted() == {"Redis": "ok", "gateway": "ok", "S3": "ok"}
     own.pilake("worker", "forget", "lost")
     assert accepted() == {"Redis": "FAIL", "gateway": "FAIL", "S3": "FAIL"}
-    own.airflow.run("secret")
+    assert own.pilake("master", "run", "secret").stdout.endswith("The run succeeded.\n")
     assert own.worker_states() == {"desk": "up"}
 
 

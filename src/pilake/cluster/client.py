@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from contextlib import closing
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 from pilake.cluster.roster import Worker
 from pilake.errors import ConfigError, TransientError
@@ -25,21 +25,44 @@ def fetch(
     return reply.status_code, reply.content
 
 
+def fetch_on_master(
+    url: str, method: str = "GET", body: bytes | None = None, *, token: str, ca_file: str, timeout: float
+) -> tuple[int, bytes]:
+    """As `fetch`, for the master's own processes, which have no memory to spare for an HTTP library."""
+    import ssl
+    from http.client import HTTPConnection, HTTPException, HTTPSConnection
+
+    parts = urlsplit(url)
+    connection = HTTPConnection(parts.netloc, timeout=timeout)
+    if parts.scheme == "https":
+        trust = ssl.create_default_context(cafile=ca_file or None)
+        connection = HTTPSConnection(parts.netloc, timeout=timeout, context=trust)
+    headers = {"Content-Type": "application/json", "Authorization": f"Bearer {token}"}
+    try:
+        with closing(connection):
+            connection.request(method, parts._replace(scheme="", netloc="").geturl(), body, headers)
+            reply = connection.getresponse()
+            return reply.status, reply.read()
+    except (OSError, HTTPException) as error:
+        raise TransientError(f"The master at {parts.netloc} does not answer: {type(error).__name__}.") from None
+
+
 class RefusedError(ConfigError):
     """The master does not know this machine's key, or this invitation."""
 
 
 class MasterClient:
-    def __init__(self, settings: Mapping[str, str], timeout: float = 30) -> None:
+    def __init__(self, settings: Mapping[str, str], timeout: float = 30, *, on_master: bool = False) -> None:
         typed = Settings(settings)
         self.url = typed.required(Settings.gateway_url).rstrip("/")
         self._key, self._ca_file = typed.cluster_key, typed.ca_file
-        self._timeout = timeout
+        self._timeout, self._on_master = timeout, on_master
 
     def call(self, method: str, path: str, body: bytes | None = None) -> bytes:
         # Unless its dots are escaped, requests resolves `..` in a path, which then names some other route.
         url = self.url + quote(path).replace(".", "%2E")
-        status, content = fetch(url, method, body, token=self._key, ca_file=self._ca_file, timeout=self._timeout)
+        send = fetch_on_master if self._on_master else fetch
+        status, content = send(url, method, body, token=self._key, ca_file=self._ca_file, timeout=self._timeout)
         if status == 200:
             return content
         said = content[:300].decode(errors="replace").strip()
@@ -72,4 +95,4 @@ def local_workers() -> list[Worker] | None:
     """The workers, for a process in the master's Airflow container. Anywhere else it gives None."""
     if environment.worker or not environment.gateway_url:
         return None
-    return MasterClient(os.environ, timeout=3).workers()
+    return MasterClient(os.environ, timeout=3, on_master=True).workers()

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from pilake.cluster.client import fetch
+from pilake.cluster.client import fetch_on_master
 from pilake.cluster.logs import CHUNK
 from pilake.errors import ConfigError, TransientError
 from pilake.settings import Settings
@@ -59,7 +59,8 @@ class Runs:
     def _call(self, who: str, method: str, dag: str, path: str = "", body: Any = None) -> Any:
         url = f"{self._settings.api_url}/api/v2/dags/{quote(dag, safe='')}{path}"
         content = None if body is None else json.dumps(body).encode()
-        status, answer = fetch(url, method, content, token=self._token(who), ca_file=self._settings.ca_file, timeout=90)
+        token, authority = self._token(who), self._settings.ca_file
+        status, answer = fetch_on_master(url, method, content, token=token, ca_file=authority, timeout=90)
         if status == 200:
             return json.loads(answer)
         if status == 404:
