@@ -150,7 +150,8 @@ def assert_the_secret_is_needed_and_hidden(cluster):
     secret = dict(item.split("=", 1) for item in lent["Config"]["Env"])["_SPARK_AUTH_SECRET"]
     commands = " ".join(" ".join(process.info["cmdline"] or []) for process in psutil.process_iter(["cmdline"]))
     assert "CoarseGrainedExecutorBackend" in commands
-    assert not [hidden for hidden in (secret, cluster.settings["AWS_SECRET_ACCESS_KEY"]) if hidden in commands]
+    keys = [cluster.on_worker(name, "printenv", "AWS_SECRET_ACCESS_KEY").stdout.strip() for name in BOTH]
+    assert not [hidden for hidden in (secret, *keys) if hidden in commands]
     ports = {int(port.split("/")[0]) for each in spark_containers(own) for port in each["HostConfig"]["PortBindings"]}
     assert ports == set(range(7170, 7175))
 

@@ -28,8 +28,8 @@ def api_server(cluster, container):
 
 def test_a_running_task_outlasts_a_restart_that_takes_longer_than_its_grace(cluster):
     with slow_api(cluster.network.host("restart-api", engine=False)) as api:
-        cluster.deploy({"dags/pipelines/outlasts.yml": api.pipeline("outlasts")})
-        run = cluster.airflow.trigger("outlasts")
+        cluster.deploy({"dags/pipelines/restarted.yml": api.pipeline("restarted")})
+        run = cluster.airflow.trigger("restarted")
         assert api.reached.wait(300)
         container = cluster.container("airflow")["Id"]
         cluster.master.docker("restart", container)
@@ -41,7 +41,7 @@ def test_a_running_task_outlasts_a_restart_that_takes_longer_than_its_grace(clus
         finally:
             server.resume()
         api.release.set()
-        assert cluster.airflow.finish("outlasts", run)["bronze.outlasts"]["try_number"] == 1
-    assert cluster.sql("SELECT n, ids, total FROM silver.outlasts") == EXPECTED
+        assert cluster.airflow.finish("restarted", run)["bronze.restarted"]["try_number"] == 1
+    assert cluster.sql("SELECT n, ids, total FROM silver.restarted") == EXPECTED
     for name in cluster.workers:
         cluster.wait_for_worker(name)
