@@ -62,14 +62,14 @@ def test_a_query_that_cannot_fit_on_the_master_says_to_run_it_elsewhere(small_ma
     assert "Traceback" not in done.stderr
 
 
-def test_a_backup_is_not_stopped_for_memory_as_it_can_run_nowhere_else(small_master, monkeypatch):
+def test_a_backup_or_a_forget_is_not_stopped_for_memory_as_it_can_run_nowhere_else(small_master, monkeypatch):
     monkeypatch.setenv("PILAKE_MASTER_COMMAND_MEMORY", "1m")
     wait = "import time; from pilake import cli; cli.build_app = lambda: lambda **_: time.sleep(1); cli.main()"
     ended = {
         command: run([sys.executable, "-c", wait, command], cwd=small_master.root, check=False).returncode
-        for command in ("sql", "backup")
+        for command in ("sql", "backup", "worker")
     }
-    assert ended == {"sql": 1, "backup": 0}
+    assert ended == {"sql": 1, "backup": 0, "worker": 0}
 
 
 def test_away_from_the_master_a_command_is_not_held_back(project):

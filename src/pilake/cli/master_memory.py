@@ -18,7 +18,8 @@ RESERVE = 32 * MIB  # for the containers to grow into
 LIBRARIES = 96 * MIB  # What Python, Arrow and DuckDB take before a query starts.
 ROOMY = 2048 * MIB  # With this much, DuckDB's usual settings fit.
 # These keep the master safe or mend it, and can run nowhere else. They stream, or work through Docker.
-_NEVER_STOPPED = ("master", "backup", "recover")
+# `worker forget` is among them because it may replace the master's secrets and restart its services.
+_NEVER_STOPPED = ("master", "worker", "backup", "recover")
 _ELSEWHERE = (
     "Run it on a laptop or a PC: `pilake master invite --laptop` prints the `pilake connect` command for it. "
     "PILAKE_MASTER_COMMAND_MEMORY sets the limit."
