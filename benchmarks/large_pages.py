@@ -2,7 +2,7 @@
 
 QEMU boots Debian 13's kernel on a Cortex-A76 with 2 GB and no network. In it, large_pages_guest.py runs the libraries,
 code and settings of the master's image in a control group, with the limit that `pilake master init` gives such a board.
-There is no Docker, MinIO or worker. It takes about a quarter of an hour of one core.
+There is no Docker, MinIO or worker. It takes about twenty minutes of one core.
 
     python -m benchmarks.large_pages
 """
