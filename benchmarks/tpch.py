@@ -20,6 +20,7 @@ from pathlib import Path
 from statistics import median
 
 import duckdb
+import pytest
 import sqlglot
 
 from benchmarks.measure import PILAKE, Cost, measure, peer_python, target
@@ -45,6 +46,7 @@ class Warehouse:
 
     def __init__(self, folder, scale):
         self.project, self.folder = Project(folder), folder
+        self.wrong = set()  # The queries whose result has differed from DuckDB's.
         tools = peer_python("tpch", *TOOLS)
         generate = [tools.with_name("tpchgen-cli"), "csv", f"--scale-factor={scale}", f"--output-dir={folder / 'data'}"]
         subprocess.run(generate, check=True, capture_output=True)
@@ -94,9 +96,12 @@ class Warehouse:
             return {name: database.sql(f"FROM ({sql}) ORDER BY ALL").fetchall() for name, sql in self.queries.items()}
 
     def _compare(self):
+        """A quotient is a float, whose last digit depends on the scale of its decimals. All else must be equal."""
         for name, theirs in self._answers.items():
             ours = self.project.rows(f"FROM gold.{name} ORDER BY ALL")
-            assert ours == theirs, f"gold.{name} differs from DuckDB's result"
+            if ours != [tuple(map(_expected, row)) for row in theirs]:
+                print(f"gold.{name} differs from DuckDB's result. They start with {ours[:1]} and {theirs[:1]}")
+                self.wrong.add(name)
 
     def _write_pipeline(self):
         bronze = {name: {"source": "file", "path": f"data/{name}.csv"} for name in TABLES}
@@ -131,6 +136,10 @@ def _measured(label, command, folder):
     return cost
 
 
+def _expected(value):
+    return pytest.approx(value, rel=1e-12) if isinstance(value, float) else value
+
+
 def _copy(table):
     return f"SELECT COLUMNS('^[a-z]') FROM {table}"
 
@@ -162,7 +171,10 @@ def compare_with_peers(warehouse, minio, count):
     def ratio(ours, peer):
         return median(one[ours].cpu / one[peer].cpu for one in rounds)
 
-    met = [target("CPU against dbt-duckdb, with nothing new", ratio("again", "dbt"), at_most=0.1)]
+    met = [
+        target("wrong results", len(warehouse.wrong), at_most=0),
+        target("CPU against dbt-duckdb, with nothing new", ratio("again", "dbt"), at_most=0.1),
+    ]
     for lake in ("folder", "MinIO"):
         met += [
             target(f"{lake}, CPU against dbt-duckdb", ratio(lake, "dbt"), at_most=0.85),
