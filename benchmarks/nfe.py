@@ -23,7 +23,7 @@ from tests.support.project import Project
 from tests.support.servers import postgres_server
 
 PARTS = ["zip", "cores", "postgres", "folder", "memory", "listing"]
-LISTED = (50_000, 350_000)
+LISTED = (50_000, 250_000)
 SAMPLE = 500  # documents for the peers
 
 
