@@ -17,7 +17,7 @@ from airflow.sdk.exceptions import (
 from pilake.errors import PilakeError
 from pilake.project.unexpected import explained
 from pilake.stacks.ledger import NoRoomError
-from pilake.startup import reuse_freed_memory, start_lightly
+from pilake.startup import start_lightly
 from pilake.workspace import Workspace
 
 
@@ -30,7 +30,6 @@ class StoppableOperator(BaseOperator):
         try:
             with airflow_errors(getattr(self, "_workspace", None)):
                 start_lightly()
-                reuse_freed_memory()
                 return self._work(context)
         except AirflowException as error:
             self._end_log_with("\n".join(filter(None, [str(error).strip(), self._declared_at()])))

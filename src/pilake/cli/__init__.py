@@ -17,7 +17,7 @@ from pilake.cli import commands
 from pilake.cli.master_memory import within_master_memory
 from pilake.cli.which_lake import say_which_lake
 from pilake.errors import PilakeError
-from pilake.startup import reuse_freed_memory, start_lightly
+from pilake.startup import start_lightly
 
 _FIRST = ("workspace", "run", "add", "query", "tables")
 
@@ -54,7 +54,6 @@ def _options(
 
 def main() -> None:
     start_lightly()
-    reuse_freed_memory()
     atexit.register(gc.freeze)  # skips the last collection, a tenth of a short command
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # unwind, so that jobs and stacks are stopped
     try:
