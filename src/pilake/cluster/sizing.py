@@ -11,7 +11,7 @@ from pilake.workspace import Workspace
 # In MiB, for a board that reports at least so much. A board reports a little less than its label says.
 _LIMITS = {
     0: {"airflow": 512, "minio": 152, "postgres": 64, "redis": 16, "bucket": 24},
-    1500: {"airflow": 704, "minio": 224, "postgres": 112, "redis": 24, "bucket": 40},
+    1500: {"airflow": 736, "minio": 224, "postgres": 112, "redis": 24, "bucket": 40},
     3000: {"airflow": 1024, "minio": 384, "postgres": 192, "redis": 32, "bucket": 64},
 }
 _SMALL_PAGE = 4096
