@@ -12,7 +12,7 @@ unexport PYTHONDONTWRITEBYTECODE
 demo ui: export PILAKE_SPARK_MASTER ?= sail
 
 demo: .venv/.base
-	@echo "dags/pipelines/grocer.yml is a DAG of three tasks:"
+	@echo "dags/pipelines/grocer.yml is a DAG with these tasks:"
 	@echo "  bronze.grocer          one Airbyte sync, with a table for each stream"
 	@echo "  silver.sold_items      the PySpark job spark_jobs/sold_items.py"
 	@echo "  gold.product_revenue   the PySpark job spark_jobs/product_revenue.py"

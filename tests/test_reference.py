@@ -50,7 +50,7 @@ def parameter_row(parameter):
     kind = parameter.type_descriptor.annotation
     choices = "|".join(get_args(kind)) if get_origin(kind) is Literal else ""
     value = "" if parameter.is_flag else " " + (parameter.metavar or choices or "VALUE")
-    default = "" if parameter.is_flag or parameter.default in (None, "") else f" Default: `{parameter.default}`."
+    default = "" if parameter.is_flag or parameter.default in (None, "", []) else f" Default: `{parameter.default}`."
     flags = ", ".join([*parameter.opts, *parameter.secondary_opts])
     return [f"`{flags}{value}`", (sentence(parameter.help) + default).strip()]
 
@@ -127,7 +127,7 @@ def key_sections():
                 child = models.get(node.get("$ref", "").rpartition("/")[2])
                 if child and child not in seen and not issubclass(child, TableSpec):
                     seen.add(child)
-                    yield from section(f"Under `{name}`", child, list(child.model_fields))
+                    yield from section(f"{title}, under `{name}`", child, list(child.model_fields))
 
     def own(model, base):
         inherited = {name: field.default for name, field in base.model_fields.items()}

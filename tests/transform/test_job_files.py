@@ -116,7 +116,8 @@ def test_checks_read_only_their_columns_and_a_rejected_row_is_left_out(job_proje
     assert project.rows("SELECT min(id), count(*) FROM silver.t") == [(0, 3)]
 
     fetched.clear()
-    report = build(project, f"SELECT id, {wide} FROM range(40000)", checks=checks)
+    # A preview would read the first page of every column, which is much of so small a table.
+    report = build(project, f"SELECT id, {wide} FROM range(40000)", checks=checks, preview=False)
     assert sum(fetched) < 0.1 * project.lake.require("silver.t").size
     assert (report.read, report.written, report.rejected, set(by_the_job(project))) == (40000, 40000, 0, {True})
     assert project.rows("FROM silver.t_rejects") == []

@@ -45,7 +45,9 @@ class NfeSource(BronzeSpec):
     columns: dict[Name, Column] = Field(default={}, max_length=500, description="Columns to add, by their paths.")
     keep_xml: bool = Field(default=False, description="Keep each document, gzipped, in the column xml_gz.")
     encoding: str | None = Field(default=None, description="For documents that are not in the UTF-8 that they declare.")
-    workers: int | None = Field(default=None, ge=1, le=256, description="Processes that parse. Default: one a core.")
+    workers: int | None = Field(
+        default=None, ge=1, le=256, description="Processes that parse. Default: one a core, up to 8."
+    )
 
     @field_validator("encoding")
     @classmethod

@@ -46,7 +46,7 @@ def show(workspace: Workspace, tree: Any, arguments: dict[str, Any]) -> str:
 
 def run_script(workspace: Workspace, path: Path, tree: Any, arguments: dict[str, Any], argv: list[str]) -> "ScriptGate":
     if importlib.util.find_spec("pandas") is None:
-        raise ConfigError("pandas is not installed beside Pilake.", "Install pilake[pandas].")
+        raise ConfigError("pandas is not installed beside Pilake.", "Install it with `pip install pandas`.")
     # Imports leave no garbage, and searching them for it, now and at exit, would cost as much as the gate does.
     gc.disable()
     try:
