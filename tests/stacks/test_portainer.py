@@ -67,6 +67,12 @@ class Subject:
         self.portainer.stop(self.stack)
         assert not self.containers
 
+    def kill(self, container):
+        """Docker may answer before its list of containers shows the death."""
+        found = self.docker.inspect_container(container)["Id"]
+        self.docker.kill(found)
+        wait_for(lambda: self.docker.containers(all=True, filters={"id": found, "status": "exited"}), "its exit")
+
     @property
     def containers(self):
         return [container["Id"] for container in self.portainer.engine.containers(self.stack)]
@@ -141,7 +147,7 @@ def test_the_answers_to_start_and_stop_in_each_state_and_the_way_out_of_each(sub
     assert "Stack is already active" in message
     subject.start()
 
-    subject.docker.kill(subject.containers[0])  # active, with a container that has exited, as after a reboot
+    subject.kill(subject.containers[0])  # active, with a container that has exited, as after a reboot
     subject.start()
     subject.stop()
     status, message = subject.ask("POST", "/stop")
@@ -253,7 +259,7 @@ def test_a_stack_made_in_portainer_starts_from_every_state_and_is_never_updated_
     first = subject.containers
     subject.start()  # while it runs
     assert subject.containers == first
-    subject.docker.kill(main)  # as after a reboot
+    subject.kill(main)  # as after a reboot
     subject.start()
     subject.stop()
     assert subject.record["Status"] == INACTIVE
@@ -267,7 +273,7 @@ def test_a_stack_made_in_portainer_starts_from_every_state_and_is_never_updated_
 def test_a_stopped_service_of_a_stack_made_in_portainer_is_started_beside_the_others(subject):
     unchanged = made_in_portainer(subject, one=service(), two=service())
     first = subject.containers
-    subject.docker.kill(first[1])
+    subject.kill(first[1])
     subject.start()
     assert subject.containers == first and unchanged()
 
