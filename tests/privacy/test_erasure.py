@@ -94,9 +94,11 @@ def others(project):
     return [project.rows(f"SELECT {columns} FROM {table} WHERE id <> 1 ORDER BY ALL") for table in tables]
 
 
-def test_after_erasure_no_stored_file_holds_the_person_and_others_history_is_intact(any_lake):
+def test_after_erasure_no_stored_file_holds_the_person_and_others_history_is_intact(any_lake, monkeypatch):
     project = any_lake
-    needles = fill(project)
+    with monkeypatch.context() as patch:  # A log from before a table was declared personal has its values as bounds.
+        patch.setattr("pilake.lake.writing.without_values", lambda file: file)
+        needles = fill(project)
     before, found = others(project), traces(project, needles)
     for place in ("people_rejects/part", "_uploads", "_airbyte", "__observations", "numbers/_delta_log", "03_gold"):
         assert any(place in key for key in found), place

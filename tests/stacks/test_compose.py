@@ -109,6 +109,7 @@ def test_a_one_off_service_must_finish_and_a_stack_that_broke_is_started_again(o
         assert len(ids(pc, name)) == 2
         [main] = ids(pc, name, running_only=True)
         pc.docker("kill", main)
+        wait_for(lambda: not ids(pc, name, running_only=True), "Docker to list it as exited")
         assert not stacks.machine.is_up("s")
         with pytest.raises(TransientError, match="Another task is using it"), stacks.using(["s"], "other", "task"):
             pass
