@@ -164,7 +164,7 @@ def test_the_reference_is_what_the_code_gives():
 
 def test_the_reference_has_every_public_flag_and_key():
     text = PAGE.read_text()
-    hidden = {"--while-needed"}  # Only Pilake itself gives it.
+    hidden = {"--restart", "--while-needed"}  # Only Pilake itself gives these.
     surface = (ROOT / "tests/surface.txt").read_text()
     assert {key for key in re.findall(r"^pipeline\S*\.(\w+)$", surface, re.MULTILINE) if f"`{key}" not in text} == set()
     assert {flag for flag in re.findall(r" (--[\w-]+)$", surface, re.MULTILINE) if flag not in text} == hidden

@@ -29,7 +29,8 @@ def test_every_long_running_service_is_limited_checked_and_restarted(role):
 
 def test_the_masters_limits_fit_a_1_gb_board_with_no_swap():
     master = services("master").values()
-    assert sum(int(service["mem_limit"].removesuffix("m")) for service in master) <= 768
+    defaults = [re.fullmatch(r"\$\{\w+:-(\d+)m\}", service["mem_limit"])[1] for service in master]
+    assert sum(map(int, defaults)) <= 768
     assert all(service["memswap_limit"] == service["mem_limit"] for service in master)
 
 
