@@ -11,6 +11,7 @@ import duckdb
 import polars as pl
 import pyarrow as pa
 import pyarrow.dataset as ds
+import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, QueryBuilder
 
@@ -169,6 +170,22 @@ def test_the_log_has_bounds_in_the_forms_that_the_protocol_gives(project):
     ]
     script = "import sys, pilake.project.tables as t; t.list_tables(t.Workspace.find()); print(*sys.modules)"
     assert "pandas" not in subprocess.check_output([sys.executable, "-c", script], cwd=project.root, text=True).split()
+
+
+def test_text_in_no_order_has_a_count_of_nulls_and_no_bounds(project, monkeypatch):
+    monkeypatch.setattr("pilake.lake.parquet.GROUP_BYTES", 1)
+    sql = """
+        SELECT CASE WHEN n % 7 > 0 THEN md5(n::TEXT) END AS scattered, printf('%06d', n) AS rising,
+            printf('%06d', 999999 - n) AS falling, 'Sul' AS constant, NULL::TEXT AS empty
+        FROM range(70000) t(n)"""
+    project.pipeline("p", {"silver": {"t": {"sql": sql}}})
+    project.run("p")
+    [statistics] = logged(project, "02_silver/t")[1]
+    assert statistics["nullCount"] == {"scattered": 10_000, "rising": 0, "falling": 0, "constant": 0, "empty": 70_000}
+    footer = pq.read_metadata(next(project.root.glob("lake/02_silver/t/*.parquet")))
+    assert footer.num_row_groups > 1
+    assert [footer.row_group(1).column(place).is_stats_set for place in range(5)] == [False, True, True, True, True]
+    assert project.rows("SELECT count(*) FROM silver.t WHERE scattered IS NULL OR scattered = md5('1')") == [(10_001,)]
 
 
 @pytest.mark.parametrize("pipeline", ["kept", "lost", "recoded"])

@@ -4,11 +4,13 @@ import time
 import uuid
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pilake.lake.encodings import choose_encodings, scattered_texts
 from pilake.lake.snapshot import DataFile
 from pilake.lake.staged import StagedFile
 from pilake.lake.statistics import described
@@ -23,7 +25,11 @@ PATCHED_FILE_BYTES, PATCHED_GROUP_BYTES = 4 << 20, 4 << 20
 class ParquetFiles:
     """Memory holds one row group, and the local disk two files: one being written and one being stored."""
 
-    def __init__(self, store: Store, folder: str, scratch: Path, *, patched: bool = False) -> None:
+    def __init__(
+        self, store: Store, folder: str, scratch: Path, *, patched: bool = False, staged: bool = False
+    ) -> None:
+        """Files that are `staged` are later described from their footers alone, so those leave no column out."""
+        self._staged = staged
         self._file_limit = PATCHED_FILE_BYTES if patched else FILE_BYTES
         self._group_limit = PATCHED_GROUP_BYTES if patched else GROUP_BYTES
         self._store = store
@@ -35,6 +41,7 @@ class ParquetFiles:
         self._schema: pa.Schema | None = None
         self._writer: pq.ParquetWriter | None = None
         self._path = scratch
+        self._nulls: dict[str, int] = {}  # They are counted here for the columns whose footer has no statistics.
         self._mover = ThreadPoolExecutor(1)
         self._moving: Future[None] | None = None
 
@@ -83,16 +90,16 @@ class ParquetFiles:
         self._group, self._group_bytes = [], 0
         if self._writer is None:
             self._path = self._scratch / _file_name(time.time_ns())
-            repeating = [name for name in rows.column_names if _repeats(rows[name])]
-            counters = _counters(rows, repeating)
+            self._nulls = {} if self._staged else dict.fromkeys(scattered_texts(rows), 0)
             self._writer = pq.ParquetWriter(
                 self._path,
                 rows.schema,
                 store_schema=False,
                 store_decimal_as_integer=True,
-                use_dictionary=[name for name in repeating if name not in counters],
-                column_encoding=dict.fromkeys(counters, "DELTA_BINARY_PACKED"),
+                write_statistics=[name for name in rows.column_names if name not in self._nulls],
+                **choose_encodings(rows),
             )
+        self._nulls = {name: count + rows[name].null_count for name, count in self._nulls.items()}
         self._writer.write_table(rows)
 
     def _end_file(self) -> None:
@@ -103,7 +110,7 @@ class ParquetFiles:
         self._writer = None
         file = described(self._path.name, self._path.stat().st_size, pq.read_metadata(self._path), self._schema)
         self._wait()
-        self._files.append(file)
+        self._files.append(replace(file, nulls=file.nulls | self._nulls))
         self._moving = self._mover.submit(self._store.move_in, f"{self._folder}/{file.path}", self._path)
 
     def _wait(self) -> None:
@@ -115,28 +122,3 @@ class ParquetFiles:
 def _file_name(nanoseconds: int) -> str:
     """Names sort by time, so that rows are read back in the order in which they came."""
     return f"part-{nanoseconds:016x}-{uuid.uuid4().hex[:12]}.parquet"
-
-
-def _counters(rows: pa.Table, repeating: list[str]) -> list[str]:
-    """Bronze's `_row`, and the ids that rise with it. As differences they take next to no space.
-
-    That matters under a `key`, since every query reads the key and `_row` of all the rows.
-    """
-    whole = [field.name for field in rows.schema if field.type in (pa.int32(), pa.int64())]
-    if "_row" not in whole:
-        return []
-    samples = {name: rows[name].slice(0, 4096) for name in whole if name not in repeating and name != "_row"}
-    return ["_row", *(name for name, sample in samples.items() if sample.equals(sample.sort()))]
-
-
-def _repeats(column: pa.ChunkedArray) -> bool:
-    """Whether a dictionary would pay. Building one for distinct values is much of the cost of writing."""
-    if pa.types.is_nested(column.type):
-        return False
-    if pa.types.is_dictionary(column.type):
-        return True
-    sample = column.slice(0, 4096)
-    share = len(sample.unique()) / len(sample)
-    # A rising id, such as the order's in each of its lines, never comes back once its short run has ended.
-    rises = pa.types.is_integer(column.type) and share > 0.1 and sample.equals(sample.sort())
-    return share <= 0.9 and not rises

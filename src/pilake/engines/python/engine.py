@@ -46,7 +46,7 @@ def _staged(computation: Computation, work: str, scratch: Path) -> StagedResult:
     """The result has the lake's names and types, so that `overwrite` and `append` only have to move its files."""
     session, table = computation.session, computation.step.table
     store, types = session.lake.store, dict[str, pa.DataType]()
-    writer = ParquetFiles(store, work, scratch)
+    writer = ParquetFiles(store, work, scratch, staged=True)
     try:
         with closing(_run(computation, scratch)) as sent:
             for _, content in sent:
