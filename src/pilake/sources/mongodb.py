@@ -67,11 +67,10 @@ def open_client(connection: Connection) -> Iterator["MongoClient[Any]"]:
         raise _failure(connection, error) from None
 
 
-def read_documents(
-    collection: "Collection[Any]", records: Records, *, filter: Mapping[str, Any] | None = None, origin: str
-) -> Iterator[tuple[Rows, list[Any]]]:
-    """Batches of rows in the order of `_id`, each with its documents' ids."""
-    return _scan(collection, records, origin, filter or {}, pick="_id", sort=[("_id", 1)])
+def read_documents(collection: "Collection[Any]", records: Records, *, origin: str) -> Iterator[Rows]:
+    """A whole collection, in the order of `_id`."""
+    for rows, _ in _scan(collection, records, origin, {}, sort=[("_id", 1)]):
+        yield rows
 
 
 def read(spec: MongodbSource, context: SourceContext) -> Iterator[Event]:

@@ -76,8 +76,7 @@ def _rejects(staging: Staging, scrape: Scrape, context: SourceContext) -> Iterat
 def _directly(spec: ScraperSource, context: SourceContext, staging: Staging, scrapes: list[Scrape]) -> Iterator[Event]:
     records = Records(context.stored_types())
     for scrape in scrapes:
-        for rows, _ in read_documents(staging.database[scrape.collection], records, origin=f"scraper:{scrape.id}"):
-            yield rows
+        yield from read_documents(staging.database[scrape.collection], records, origin=f"scraper:{scrape.id}")
     yield from records.finish()
 
 

@@ -6,9 +6,9 @@ from typing import Any
 import pyarrow as pa
 
 from pilake.errors import ConfigError
+from pilake.lake.types import TIMESTAMP
 from pilake.pipeline.sources.airbyte import AirbyteSource
 from pilake.sources.airbyte.connector import Message
-from pilake.sources.fitting import TIMESTAMP
 
 _SCALARS = {"string": pa.string(), "integer": pa.int64(), "boolean": pa.bool_()}
 _FORMATS = {"date-time": TIMESTAMP, "date": pa.date32()}

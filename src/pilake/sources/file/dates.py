@@ -39,10 +39,10 @@ _FORMS = [
         r"(?P<month>[a-z]{3,9})\.? (?P<day>\d\d?),? (?P<year>\d{4})",
     )
 ]
-_DIGITS_ONLY = {
-    "": re.compile(r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)" + _CLOCK),
-    "ordered": re.compile(r"(?P<first>\d\d)(?P<next>\d\d)(?P<year>\d{4})" + _CLOCK),
-}
+_DIGITS_ONLY = [
+    re.compile(r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)" + _CLOCK),
+    re.compile(r"(?P<first>\d\d)(?P<next>\d\d)(?P<year>\d{4})" + _CLOCK),
+]
 # This is as often a version, an account or a date with the year first, so it too is a date only where it is declared.
 SHORT_DATE = re.compile(r"(?P<first>\d\d?)([-.])(?P<next>\d\d?)\2(?P<year>\d\d)" + _CLOCK, re.IGNORECASE)
 _LAST_LISTED_YEAR = 2037  # Arrow knows the changes of clocks that the zone's file lists, and not the rule after them.
@@ -70,11 +70,11 @@ def parse_moment(text: str, *, declared: bool = False) -> Moment | None:
     if declared and (serial := _SERIAL.fullmatch(text)):
         moment = datetime(1899, 12, 30) + timedelta(seconds=round(float(serial[1].replace(",", ".")) * 86400))
         return Moment(dict.fromkeys((DAY_FIRST, MONTH_FIRST), moment), moment.time() != time(), False)
-    for form in [*_FORMS, SHORT_DATE, *_DIGITS_ONLY.values()] if declared else _FORMS:
+    for form in [*_FORMS, SHORT_DATE, *_DIGITS_ONLY] if declared else _FORMS:
         if len(text) < 60 and (match := form.fullmatch(text)):
             parts = match.groupdict()
             values = {order: value for order in (DAY_FIRST, MONTH_FIRST) if (value := _moment(parts, order))}
-            if values and not (form in _DIGITS_ONLY.values() and not "1800" < parts["year"] < "2200"):
+            if values and not (form in _DIGITS_ONLY and not "1800" < parts["year"] < "2200"):
                 return Moment(values, bool(parts["hour"]), len(parts["year"]) == 2)
     return None
 

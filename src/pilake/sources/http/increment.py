@@ -42,7 +42,7 @@ class Increment:
             return start.astimezone(offset).strftime(pattern)
         return start.astimezone(offset).strftime(f"%Y-%m-%d{separator}%H:%M:%S{zone}" if separator else "%Y-%m-%d")
 
-    def add(self, rows: Rows, records: list[Any] | None = None) -> Iterator[Rows | Checkpoint]:
+    def add(self, rows: Rows, records: list[Any] | None) -> Iterator[Rows | Checkpoint]:
         """`records` are those behind the rows, if they are at hand."""
         found = self._in_rows(rows) if records is None else [at_path(record, self._name, ...) for record in records]
         self._rows += len(found)

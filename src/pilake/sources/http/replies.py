@@ -128,7 +128,7 @@ class ReplyReader:
         elif not isinstance(document, dict):
             return False
         elif not path or (self._spec.records is None and is_error_field(path.rpartition(".")[2])):
-            failure, found = self._failure_of_whole(document, path, place), None
+            failure, found = self._failure_of_whole(document, path), None
         else:
             # An order's or a job's own status says nothing of the reply, and nor does a filter that is echoed.
             own = [one for one in fields if not one.in_header and not self._is_echo(one)]
@@ -163,7 +163,7 @@ class ReplyReader:
         name = field.path.rpartition(".")[2]
         return name in asked and as_text(asked[name]) == as_text(field.value)
 
-    def _failure_of_whole(self, document: dict[str, Any], path: str, place: Place) -> Failure | None:
+    def _failure_of_whole(self, document: dict[str, Any], path: str) -> Failure | None:
         """The reply has no list, so it is either a failure or one record, whose own fields may be named anything."""
         if self._path == "" and self._spec.records is not None and not self._counted:
             return None
