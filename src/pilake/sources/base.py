@@ -92,6 +92,9 @@ class Checkpoint:
     now: bool = False
     shared: bool = False  # Other tables have this state too, so the table is committed only together with them.
 
+    def resolved_state(self) -> dict[str, Any]:
+        return self.state() if callable(self.state) else self.state
+
 
 @dataclass(frozen=True)
 class Unchanged:

@@ -44,11 +44,8 @@ class Located:
 
     def digest(self) -> str:
         """The SHA-256 of the content."""
-        digest = hashlib.sha256()
         with self.open() as file:
-            while chunk := file.read(1 << 20):
-                digest.update(chunk)
-        return digest.hexdigest()
+            return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
 
     def check_unchanged(self) -> None:
         """Call this after reading and before a checkpoint, so that no load mixes two versions of the file."""

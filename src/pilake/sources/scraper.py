@@ -44,7 +44,7 @@ def read(spec: ScraperSource, context: SourceContext) -> Iterator[Event]:
             else:
                 yield event
     ids = [scrape.id for scrape in (*finished, *unfinished)]
-    state = last.state() if callable(last.state) else last.state
+    state = last.resolved_state()
     loaded = {**context.state.get("loaded", {}), staging.id: ids}
     yield Checkpoint({**state, "loaded": loaded}, lambda: _clean_up(server, context, ids, last.committed))
 

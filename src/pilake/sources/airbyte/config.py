@@ -3,9 +3,7 @@
 import base64
 import hashlib
 import json
-import os
 import re
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,6 +11,7 @@ from urllib.parse import quote, quote_plus
 
 from pilake.connections import Connection
 from pilake.pipeline.base import with_fields
+from pilake.private_files import write_private
 
 SECRET_KEY = re.compile(r"secret|passw|token|key|credential|auth", re.IGNORECASE)
 _LONG_ENOUGH = 6  # hiding `true` or `5432` everywhere would garble messages and protect nothing
@@ -59,15 +58,11 @@ class Config:
 
     def update(self, values: dict[str, Any]) -> None:
         # The CDK hands back the manifest that it was given, among the settings.
-        self.values = values = {key: value for key, value in values.items() if not key.startswith("__injected_")}
+        self.values = {key: value for key, value in values.items() if not key.startswith("__injected_")}
         self._hide_named_secrets()
         if self._saved:
             self._saved.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile("w", dir=self._saved.parent, delete=False) as file:
-                json.dump(values, file)
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(file.name, self._saved)
+            write_private(self._saved, json.dumps(self.values))
 
     def _hide_named_secrets(self) -> None:
         self.hide(*(text for key, text in _strings(self.values) if SECRET_KEY.search(key) and len(text) > 3))

@@ -60,7 +60,7 @@ class Landing:
             self.rewound = count > (self._count if epoch == self._epoch else 0)
             if self.restarts:
                 self._count, self._epoch, self._held = 0, epoch, {}
-        if not self.rewound and (left := [one for one in self._listing() if self._held.get(one.key) == one.etag]):
+        if not self.rewound and (left := self._already_loaded()):
             self._committed(self._count, left)
 
     def files(self) -> list[Entry]:
@@ -73,7 +73,7 @@ class Landing:
 
     def accept_gap(self) -> None:
         """Go on from where the table is, although the server is further."""
-        self._committed(self._count, [one for one in self._listing() if self._held.get(one.key) == one.etag])
+        self._committed(self._count, self._already_loaded())
 
     def checkpoint(self, files: list[Entry]) -> Checkpoint:
         count = self._count + len(files)
@@ -85,6 +85,10 @@ class Landing:
     def _committed(self, count: int, files: list[Entry]) -> None:
         self._tally.write(count, self._epoch)
         self.store.delete([entry.key for entry in files])
+
+    def _already_loaded(self) -> list[Entry]:
+        """The files that the table holds, and that an earlier run did not get to remove."""
+        return [entry for entry in self._listing() if self._held.get(entry.key) == entry.etag]
 
     def _listing(self) -> Iterator[Entry]:
         return (entry for entry in self.store.entries() if entry.key.endswith(SUFFIXES))

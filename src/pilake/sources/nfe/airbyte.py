@@ -179,7 +179,7 @@ def _records(event: Rows | Reject) -> Iterator[Message]:
 
 
 def _states(checkpoint: Checkpoint, sent: dict[str, int]) -> Iterator[Message]:
-    state = checkpoint.state() if callable(checkpoint.state) else checkpoint.state
+    state = checkpoint.resolved_state()
     for name, count in sent.items():
         stream = {"stream_descriptor": {"name": name}, "stream_state": state}
         yield {"type": "STATE", "state": {"type": "STREAM", "stream": stream, "sourceStats": {"recordCount": count}}}
