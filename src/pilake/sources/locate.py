@@ -45,7 +45,7 @@ class Located:
     def digest(self) -> str:
         """The SHA-256 of the content."""
         with self.open() as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+            return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
 
     def check_unchanged(self) -> None:
         """Call this after reading and before a checkpoint, so that no load mixes two versions of the file."""
@@ -183,7 +183,8 @@ def _on_disk(root: Path, pattern: str, suffixes: Sequence[str], lake: str) -> It
         return
     depth = len(parts) if parts and "**" not in parts else None
     # Plain strings: for a folder of 100,000 invoices, building paths costs more than reading the files.
-    folder, start = str(root / base), _readable(Path(base, "x").as_posix())[:-1]
+    folder = str(root / base)
+    start = _readable(Path(base, "x").as_posix())[:-1]  # This is `base` and a slash, or nothing for the root itself.
     for relative in _walk(root / base, depth, {os.path.realpath(lake)} if lake else set()):
         names = list(map(_readable, relative))
         if _wanted(names, parts, suffixes):

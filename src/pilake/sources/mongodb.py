@@ -184,9 +184,10 @@ def _scan(
     pick: str = "",
     **options: Any,
 ) -> Iterator[tuple[Rows, list[Any]]]:
+    """Batches of rows, each with the values that its documents have at the path `pick`, if one is given."""
     with collection.find_raw_batches(query, batch_size=BATCH_DOCUMENTS, **options) as batches:
         for raw in batches:
-            with _no_collection():
+            with _gc_paused():
                 documents = bson.decode_all(raw, _CODEC)
                 picked = [at_path(document, pick) for document in documents] if pick else []
                 rows = records.rows(documents, origin)
@@ -196,7 +197,7 @@ def _scan(
 
 
 @contextmanager
-def _no_collection() -> Iterator[None]:
+def _gc_paused() -> Iterator[None]:
     """Documents hold no cycles, and looking for some among so many new objects takes as long as decoding them."""
     enabled = gc.isenabled()
     gc.disable()
@@ -267,7 +268,7 @@ def _failure(connection: Connection, error: Exception) -> PilakeError:
     where, code = f"MongoDB (connection '{connection.id}')", getattr(error, "code", None)
     if isinstance(error, errors.ConnectionFailure) or code in _TRANSIENT_CODES or "DNS operation timed out" in text:
         return TransientError(f"{where}: {text}.", "Check that the server is up and can be reached, and run again.")
-    if code in (13, 18):
+    if code in (13, 18):  # These are Unauthorized and AuthenticationFailed.
         return ConfigError(f"{where}: {text}.", "Check the user and password. A user of admin needs ?authSource=admin.")
     if isinstance(error, bson.errors.InvalidBSON) or "Executor error" in text:  # the rest may quote a document
         name = details.get("codeName", code) if isinstance(details, dict) else "invalid BSON"

@@ -31,7 +31,7 @@ class MongodbCatalog:
         try:
             first, last = (collection.find_one(sort=[("_id", order)]) or {} for order in (1, -1))
         except errors.OperationFailure as error:
-            if error.code != 13:
+            if error.code != 13:  # That code is Unauthorized.
                 raise
             raise ConfigError("the login may not read it") from None
         if type(first.get("_id")) is not type(last.get("_id")):  # One column could not tell 1 from "1".

@@ -17,7 +17,7 @@ ZIP = (b"PK\3\4", b"PK\5\6")  # the second starts an empty archive
 DAMAGE = (BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError, OverflowError, RuntimeError, OSError)
 _UTF8_NAME = 0x800
 _COMPRESSIONS: dict[bytes, Callable[..., Any]] = {
-    rb"\x1f\x8b": lambda file, mode: gzip.GzipFile("", mode, 6, file, 0),
+    rb"\x1f\x8b": lambda file, mode: gzip.GzipFile("", mode, compresslevel=6, fileobj=file, mtime=0),
     rb"BZh\d1AY&SY": bz2.open,
     rb"\xfd7zXZ\0": lzma.open,
 }

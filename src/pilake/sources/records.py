@@ -139,7 +139,7 @@ class Records:
         scales = [scale for number in numbers if number.is_finite() and (scale := scale_of(number)) <= MAX_SCALE]
         own = TIMESTAMP if any(type(value) is datetime for value in misfits) else kind
         if scales:
-            own = pa.decimal128(38, max(scales) and (DEFAULT_SCALE if max(scales) <= DEFAULT_SCALE else MAX_SCALE))
+            own = pa.decimal128(38, next(scale for scale in (0, DEFAULT_SCALE, MAX_SCALE) if scale >= max(scales)))
         return _wider_for(kind, self._hints.get(name, kind)) or _wider_for(kind, own)
 
     def _column(

@@ -61,7 +61,7 @@ def data_members(archive: zipfile.ZipFile, reading: Reading) -> list[tuple[str, 
     members = [
         (name, member)
         for name, member in sorted(zip_members(archive), key=lambda pair: pair[0])
-        if not any(LITTER.fullmatch(part) for part in name.split("/") if part not in ".")
+        if not any(LITTER.fullmatch(part) for part in name.split("/") if part not in ("", "."))
     ]
     if pattern := (reading.settings.member or "").lower():
         chosen = [

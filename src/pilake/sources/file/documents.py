@@ -51,6 +51,7 @@ def json_lines(pieces: Iterator[bytes], reading: Reading) -> Iterator[Sized | Re
 
 
 def _ended(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    """The pieces that hold something, and then an empty one to mark the end."""
     yield from filter(None, pieces)
     yield b""
 

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import math
 import re
 import shutil
 from collections.abc import Iterator
@@ -210,8 +211,8 @@ class _Load:
 
 def survey(files: list[Located], settings: ReadSettings, lessons: Lessons, context: SourceContext) -> None:
     """Look at the start of several files before types are fixed, as the first may be too small to tell."""
-    step = -(-len(files) // SURVEYED_FILES)
-    for file in files[::-step][::-1]:
+    step = math.ceil(len(files) / SURVEYED_FILES)
+    for file in files[::-step][::-1]:  # Counting from the end makes sure that the last file is among them.
         reading = Reading(file.name, settings, Report(context.name), glance=True)
         with (
             suppress(DataError),

@@ -109,11 +109,12 @@ class Tally:
 
     @property
     def lacks_pages(self) -> bool:
-        return bool(self._stated_pages and self._pages < self._stated_pages.value and self._total_is_unmet(True))
+        stated = self._stated_pages
+        return bool(stated and self._pages < stated.value and self._total_is_unmet(if_unknown=True))
 
     @property
     def expects_more(self) -> bool:
-        return self.lacks_pages or self._total_is_unmet(False) or bool(self._last and self._last.more)
+        return self.lacks_pages or self._total_is_unmet(if_unknown=False) or bool(self._last and self._last.more)
 
     @property
     def is_complete(self) -> bool:
@@ -128,9 +129,10 @@ class Tally:
             return []
         return list(filter(None, [*self._doubts.values(), self._shortfall() or self._surplus()]))
 
-    def _total_is_unmet(self, unknown: bool) -> bool:
+    def _total_is_unmet(self, *, if_unknown: bool) -> bool:
+        """Whether fewer records were read than the replies state. A total of one page alone does not tell."""
         if not self._total or (self._counts_pages_alone and self._read):
-            return unknown
+            return if_unknown
         return self._read < self._total.value
 
     def _shortfall(self) -> str | None:
@@ -140,14 +142,15 @@ class Tally:
         advice = "Check `paging`." if paging else "Set `paging`."
         if not paging and last.link:
             advice = "Set `paging` to `link`."
-        if self._total and self._total_is_unmet(False):
+        if self._total and self._total_is_unmet(if_unknown=False):
             said = f"there are {self._total.value:,} records, and {self._read:,} were read"
             return _doubt(self._total.field, said, f"{advice} With `total` under it, a short load fails.")
         if paging and paging.more:
             return None
-        if self._stated_pages and self._stated_pages.value > max(self._last_filled, 1) and self._total_is_unmet(True):
-            said = f"there are {self._stated_pages.value:,} pages, and the records ended on page {self._last_filled:,}"
-            return _doubt(self._stated_pages.field, said, advice)
+        stated = self._stated_pages
+        if stated and stated.value > max(self._last_filled, 1) and self._total_is_unmet(if_unknown=True):
+            said = f"there are {stated.value:,} pages, and the records ended on page {self._last_filled:,}"
+            return _doubt(stated.field, said, advice)
         # Many APIs point to a next page whether or not there is one, which matters only if it was not asked for.
         unfollowed = self._last_count and not (paging and (paging.type != "link" or paging.next))
         sign = last.more or (last.pointer if unfollowed and not self.is_complete else None)

@@ -18,6 +18,7 @@ from pilake.sources.jsontext import parse_json
 from pilake.sources.positions import family
 from pilake.sources.records import at_path
 
+_ABSENT = object()  # Stands for a record that lacks the cursor's field, which is not the same as a null in it.
 _TIME = re.compile(r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d(?::\d\d(?:\.\d+)?)?(Z|[+-]\d\d(?::?\d\d)?)?)?")
 _NUMBER = re.compile(r"-?[0-9]{1,28}(\.[0-9]{1,9})?")
 
@@ -44,10 +45,10 @@ class Increment:
 
     def add(self, rows: Rows, records: list[Any] | None) -> Iterator[Rows | Checkpoint]:
         """`records` are those behind the rows, if they are at hand."""
-        found = self._in_rows(rows) if records is None else [at_path(record, self._name, ...) for record in records]
+        found = self._in_rows(rows) if records is None else [at_path(record, self._name, _ABSENT) for record in records]
         self._rows += len(found)
-        self._met += len(found) - found.count(...)
-        values: list[Any] = [None if value is ... else self._position(value) for value in found]
+        self._met += len(found) - found.count(_ABSENT)
+        values: list[Any] = [None if value is _ABSENT else self._position(value) for value in found]
         placed = [row for row, value in enumerate(values) if value is not None]
         if len({family(values[row]) for row in placed}) > 1:
             raise DataError(f"The cursor '{self._name}' holds values of different kinds.", "Choose another cursor.")
@@ -68,9 +69,10 @@ class Increment:
         if column := next((name for name in names if plain_name(name) == plain_name(self._name)), None):
             return rows.data.column(column).to_pylist()
         if head not in names:
-            return [...] * count
+            return [_ABSENT] * count
         values = rows.data.column(head).to_pylist()
-        return [at_path(parse_json(v) if isinstance(v, str) and v[:1] in ("{", "[") else v, inner, ...) for v in values]
+        parsed = (parse_json(one) if isinstance(one, str) and one[:1] in ("{", "[") else one for one in values)
+        return [at_path(value, inner, _ABSENT) for value in parsed]
 
     def _position(self, value: Any) -> Any:
         if isinstance(value, date):
@@ -78,7 +80,7 @@ class Increment:
             self.cursor.notes.setdefault("separator", "T" if isinstance(value, datetime) else "")
             return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
         if not isinstance(value, str):
-            return None if value != value else value
+            return None if value != value else value  # Only NaN differs from itself.
         if written := _TIME.fullmatch(value):
             try:
                 moment = datetime.fromisoformat(value)

@@ -1,7 +1,8 @@
 """`source: nfe`: Brazilian electronic invoices into tables of invoices, items, payments and events.
 
-parser takes a document from a feed (files, database) through plain (well-formedness), tree (elements), frames (columns)
-and rows. reader runs it on every core, and airbyte offers the same as an Airbyte source.
+Documents come from a feed, which is `files` or `database`. `parser` has `plain` check that each is well formed, `tree`
+find its elements, `frames` make columns of them, and `rows` make the tables' rows. `reader` runs that on every core,
+and `airbyte` offers the same as an Airbyte source.
 """
 
 from collections.abc import Generator

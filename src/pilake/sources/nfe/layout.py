@@ -204,6 +204,6 @@ def _arrow_type(name: str, type_name: str) -> pa.DataType:
     if type_name in _TYPES:
         return _TYPES[type_name]
     precision, scale = map(int, re.findall(r"\d+", type_name))
-    if not scale <= precision > 0:
+    if scale > precision or not precision:
         raise ConfigError(f"The column '{name}' has more decimal places than digits.", "Write it as decimal(15,2).")
     return pa.decimal128(precision, scale)

@@ -41,7 +41,7 @@ class SourceRun(JobRun):
 
     @state.setter
     def state(self, state: dict[str, Any]) -> None:
-        _ = self.state
+        _ = self.state  # Reading it raises unless the mode is incremental.
         self._state = {} if state is None else state
 
     def checkpoint(self) -> None:

@@ -107,6 +107,7 @@ class AlchemyDatabase(Database):
             yield sa.inspect(self._session)
 
     def _exactly(self, name: str) -> str:
+        """Quote a name that the server gave. Oracle's own `quote` would put it in capitals."""
         return Database.quote(self, name)
 
     def _execute(self, sql: str, params: Mapping[str, Any] | None = None) -> "sa.CursorResult[Any]":

@@ -57,6 +57,7 @@ class Mysql(AlchemyDatabase):
 
     @staticmethod
     def _type(field: Any) -> tuple[str, pa.DataType | None]:
+        """The codes are those of `pymysql.constants.FIELD_TYPE`. 242 is VECTOR, and character set 63 is binary."""
         code, unsigned = field.type_code, field.flags & 32
         if code in (0, 246):
             return "number", pa.decimal128(38, field.scale) if field.length <= 40 and field.scale <= 30 else None

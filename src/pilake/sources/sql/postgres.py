@@ -271,6 +271,7 @@ def _roomy(numbers: list[Any]) -> pa.DataType:
 
 
 def _decimals(texts: pa.Array) -> list[Any]:
+    """The driver writes nan, inf and -inf for the values that are not finite, and those become floats."""
     return [text and (float(text) if "n" in text else Decimal(text)) for text in texts.to_pylist()]
 
 

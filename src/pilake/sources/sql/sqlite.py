@@ -32,13 +32,13 @@ class Sqlite(AlchemyDatabase):
                 f"Connection '{connection.id}' names the SQLite file {root / name}, which is not there.",
                 "Write sqlite:///data/shop.db for a file in the workspace, or sqlite:////srv/shop.db for another.",
             )
+        timeout = float(connection.extra.get("timeout", 30))
 
         def read_only() -> sqlite3.Connection:
             driver = sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", timeout, uri=True)
             driver.text_factory = partial(str, encoding="utf-8", errors="surrogateescape")
             return driver
 
-        timeout = float(connection.extra.get("timeout", 30))
         super().__init__(connection, sa.URL.create("sqlite"), creator=read_only)
         with self._errors():
             self._session.exec_driver_sql("BEGIN")  # Every query of a load then sees the same rows.
@@ -76,6 +76,7 @@ class Sqlite(AlchemyDatabase):
         return next((kind for pattern, kind in words.items() if re.search(pattern, declared)), None)
 
     def _bindable(self, value: Any) -> Any:
+        """SQLite takes no Decimal. The float is a little lower, so that rounding cannot put a cursor past a row."""
         return float(value) - abs(float(value)) * 1e-9 if isinstance(value, Decimal) else super()._bindable(value)
 
     def _kind_of_failure(self, error: BaseException, connecting: bool) -> type[PilakeError]:
