@@ -7,6 +7,8 @@ from contextlib import closing
 import pytest
 
 from pilake.errors import PilakeError
+from pilake.project.request import Request
+from pilake.project.running import run_pipeline
 from tests.privacy.people import ANA, BIA, CAIO, DUDA, PERSONAL, consent, dotted, erase, register, revoke
 from tests.support.engines import parquet
 
@@ -182,3 +184,17 @@ def test_a_waiting_reject_is_tried_again_only_as_far_as_consent_still_goes(lake)
     lake.run("p")
     assert lake.rows("SELECT nome FROM silver.t ORDER BY 1") == [("Caio",), (None,)]
     assert lake.rows("FROM silver.t_rejects") == []
+
+
+def test_a_cpf_is_masked_in_the_warnings_of_the_loads_that_a_partial_rebuild_reads_first(lake, caplog):
+    checks = [{"condition": f"cpf <> '{ANA}'", "on_fail": "warn"}]
+    silver = {"t": {**GATED, "incremental": True, "write": "append", "checks": checks}}
+    lake.pipeline("p", {"bronze": {"people": {**PEOPLE, "mode": "incremental"}}, "silver": silver})
+    lake.write("in/a.csv", f"cpf,nome\n{BIA},Bia\n")
+    lake.run("p")
+    lake.write("in/b.csv", f"cpf,nome\n{ANA},Ana\n")
+    run_pipeline(lake.workspace, "bronze.people", Request()).raise_failure()
+    outcome = run_pipeline(lake.workspace, "silver.t", Request(where="nome = 'Bia'"))
+    outcome.raise_failure()
+    assert outcome.reports["silver.t"].warnings == ["check cpf <> '***.456.789-**' failed: 1 row(s)"]
+    assert ANA not in caplog.text

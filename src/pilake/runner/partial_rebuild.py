@@ -47,7 +47,7 @@ def rebuild_matching(run: Run, step: Step, writer: TableWriter, report: Report) 
     """An incremental table first reads its new loads as a run would, so the rebuild covers only what it has read."""
     step = require_partial_rebuild(run.plan, step, writer.base, run.where or "")
     if step.incremental:
-        first = Report(step.table)
+        first = Report(step.table, personal=report.personal)
         run.policy.build(replace(run, where=None, id=f"{run.id}_new_loads"), step, writer, first)
         report.changed, report.warnings = first.changed, list(dict.fromkeys([*report.warnings, *first.warnings]))
         if first.read:
