@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from datetime import timedelta
 from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
 
@@ -56,6 +57,14 @@ def _job_file(value: str) -> str:
     return value.removeprefix("python_jobs/")
 
 
+def _zone(value: str) -> str:
+    try:
+        ZoneInfo(value)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise ValueError(f"'{value}' is not a time zone: write one such as America/Sao_Paulo") from None
+    return value
+
+
 def as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
@@ -69,6 +78,7 @@ PositiveDuration = Annotated[Duration, AfterValidator(_positive)]
 Share = Annotated[float, BeforeValidator(_share, json_schema_input_type=float | str)]
 JobFile = Annotated[str, AfterValidator(_job_file)]
 Memory = Annotated[str, Field(pattern=r"^[1-9]\d*[mMgG]$")]
+TimeZone = Annotated[str, AfterValidator(_zone)]
 Mode = Literal["overwrite", "append", "incremental", "replace"]
 When = Literal["changed", "always"]
 
@@ -89,6 +99,7 @@ class TableSpec(Spec):
     timeout: Duration | None = Field(default=None, description="Replaces the pipeline's timeout for this table.")
 
     def needed_stacks(self) -> list[str]:
+        """A name may come twice. `Step.stacks` has each once."""
         return list(self.stacks)
 
     def code_files(self) -> list[str]:

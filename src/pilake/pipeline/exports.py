@@ -2,11 +2,10 @@
 
 from pathlib import PurePath
 from typing import Annotated, Literal, Self
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import AfterValidator, Field, model_validator
 
-from pilake.pipeline.base import Duration, Spec
+from pilake.pipeline.base import Duration, Spec, TimeZone
 
 FORMATS = (".xlsx", ".csv", ".parquet")
 
@@ -15,14 +14,6 @@ def _delimiter(value: str) -> str:
     if value not in (",", ";", "|", "tab", "\t"):
         raise ValueError('the delimiter is ",", ";", "|" or the word tab')
     return "\t" if value == "tab" else value
-
-
-def _zone(value: str) -> str:
-    try:
-        ZoneInfo(value)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise ValueError(f"'{value}' is not a time zone: write one such as America/Sao_Paulo") from None
-    return value
 
 
 class OutputSpec(Spec):
@@ -34,9 +25,7 @@ class OutputSpec(Spec):
     )
     decimal: Literal[",", "."] = Field(default=".", description="The decimal mark in CSV.")
     raw: bool = Field(default=False, description="CSV for a program: nothing is added for a spreadsheet's sake.")
-    timezone: Annotated[str, AfterValidator(_zone)] | None = Field(
-        default=None, description="Write times as a clock in this zone shows them."
-    )
+    timezone: TimeZone | None = Field(default=None, description="Write times as a clock in this zone shows them.")
 
     @property
     def format(self) -> str:

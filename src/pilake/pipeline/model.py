@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from datetime import UTC, date, datetime, timedelta
 from typing import Annotated, Any, Self
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from zoneinfo import ZoneInfo
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from pilake.pipeline.base import Duration, Name, Names, Spec, When, as_list
+from pilake.pipeline.base import Duration, Name, Names, Spec, TimeZone, When, as_list
 from pilake.pipeline.context import TemplateContext
 from pilake.pipeline.derived import DerivedSpec
 from pilake.pipeline.exports import ExportSpec
@@ -40,7 +40,7 @@ class Pipeline(Spec):
     schedule: Schedule = Field(
         default=None, description="A cron line or @daily. Left out: by hand, or when another pipeline updates an input."
     )
-    timezone: str = Field(default="UTC", description="The schedule's time zone, such as America/Sao_Paulo.")
+    timezone: TimeZone = Field(default="UTC", description="The schedule's time zone, such as America/Sao_Paulo.")
     start: date | datetime | None = Field(
         default=None, description="Every tick of the schedule from this date on gets a run, missed ones too."
     )
@@ -72,15 +72,6 @@ class Pipeline(Spec):
     exports: dict[Name, ExportSpec] = Field(
         default={}, description="Copies of tables or views in a database or a file, by name."
     )
-
-    @field_validator("timezone")
-    @classmethod
-    def _zone(cls, value: str) -> str:
-        try:
-            ZoneInfo(value)
-        except (ZoneInfoNotFoundError, ValueError, OSError):
-            raise ValueError(f"'{value}' is not a time zone: write one such as America/Sao_Paulo") from None
-        return value
 
     @field_validator("params")
     @classmethod

@@ -160,4 +160,4 @@ class AirbyteSource(BronzeSpec):
         return [str(manifest), str(manifest.parent / "components.py")] if self.manifest else []
 
     def needed_stacks(self) -> list[str]:
-        return list(dict.fromkeys([*self.stacks, STACK] if self.start_server else self.stacks))
+        return [*self.stacks, STACK] if self.start_server else list(self.stacks)

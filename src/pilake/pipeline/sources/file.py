@@ -108,6 +108,13 @@ class ReadSettings(Spec):
         return self
 
 
+def _known_types(columns: dict[str, str]) -> dict[str, str]:
+    return ReadSettings(columns=columns).columns
+
+
+FieldTypes = Annotated[dict[str, str], AfterValidator(_known_types)]  # `columns` of a source that reads no file.
+
+
 class FileSource(ReadSettings, BronzeSpec):
     source: Literal["file"]
     path: str = Field(min_length=1, description="A file, folder or glob in the workspace, or an s3:// or web address.")

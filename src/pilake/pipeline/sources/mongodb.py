@@ -2,11 +2,11 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from pilake.pipeline.base import Names
 from pilake.pipeline.sources.cursor import CursorSpec
-from pilake.pipeline.sources.file import ReadSettings
+from pilake.pipeline.sources.file import FieldTypes
 
 
 class MongodbSource(CursorSpec):
@@ -16,12 +16,7 @@ class MongodbSource(CursorSpec):
     collection: str = Field(min_length=1, description="The collection to read.")
     filter: dict[str, Any] = Field(default={}, description="A MongoDB query, in Extended JSON.")
     fields: Names = Field(default=[], description="The fields to read, beside _id. All by default.")
-    columns: dict[str, str] = Field(default={}, description="Types by field name.")
-
-    @field_validator("columns")
-    @classmethod
-    def _known_types(cls, columns: dict[str, str]) -> dict[str, str]:
-        return ReadSettings(columns=columns).columns
+    columns: FieldTypes = Field(default={}, description="Types by field name.")
 
     @model_validator(mode="after")
     def _cursor_is_read(self) -> Self:

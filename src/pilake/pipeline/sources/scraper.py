@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from pilake.pipeline.base import CONNECTION_FIELD, IMAGE, BronzeSpec
+from pilake.pipeline.base import CONNECTION_FIELD, IMAGE, BronzeSpec, Memory
 
 STACK = "ingestion"
 STAGING = "the ingestion stack"  # the id of the connection through which the runner says where staging is
@@ -24,7 +24,7 @@ class ScraperSource(BronzeSpec):
     connection: str | None = Field(
         default=None, description="In `env`, ${host}, ${port}, ${login}, ${password} and ${schema} are its fields."
     )
-    memory: str = Field(default="512m", pattern=r"^[1-9]\d*[mMgG]$", description="The scraper's memory limit.")
+    memory: Memory = Field(default="512m", description="The scraper's memory limit.")
     server: str | None = Field(default=None, description="The connection to an Airbyte server that reads staging.")
     start_server: bool = Field(default=False, description="Start abctl's container for the sync, and stop it after.")
 
@@ -43,4 +43,4 @@ class ScraperSource(BronzeSpec):
         return self
 
     def needed_stacks(self) -> list[str]:
-        return list(dict.fromkeys([STACK, *self.stacks, *(["airbyte"] if self.start_server else [])]))
+        return [STACK, *self.stacks, *(["airbyte"] if self.start_server else [])]
