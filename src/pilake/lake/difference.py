@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from pilake.lake.quoting import identifier, listed
+from pilake.lake.quoting import identifier, listed, not_distinct
 from pilake.lake.session import Session
 from pilake.lake.snapshot import Snapshot
 from pilake.lake.types import describe
@@ -69,7 +69,7 @@ def _is_unique(session: Session, key: Sequence[str]) -> bool:
 
 
 def _by_key(session: Session, key: Sequence[str], values: list[str], found: Difference) -> dict[str, str]:
-    match = " AND ".join(f"a.{name} IS NOT DISTINCT FROM b.{name}" for name in map(identifier, key))
+    match = not_distinct("a", "b", key)
     tests = [f"a.{name} IS DISTINCT FROM b.{name}" for name in map(identifier, values)]
     changed = f"_after a JOIN _before b ON {match} WHERE {' OR '.join(tests) or 'false'}"
     counters = "".join(f", count(*) FILTER ({test})" for test in tests)

@@ -11,7 +11,7 @@ from pilake.pipeline.plan import Plan
 from pilake.pipeline.references import BadSqlError, references
 from pilake.pipeline.served import Served, served
 from pilake.pipeline.serving import TIERS
-from pilake.pipeline.steps import stored_name
+from pilake.pipeline.steps import all_loads_name, stored_name
 
 _SCHEMAS = ("bronze", "bronze_all", "silver", "gold")
 _ABOUT = re.compile(r"(?is)\s*(?:DESCRIBE|DESC|SHOW|SUMMARIZE|EXPLAIN(?:\s+ANALYZE)?)\s+(?:TABLE\s+)?(.+)")
@@ -37,7 +37,7 @@ def define_tables(session: Session, sql: str, versions: dict[str, int] | None = 
             require_view(plan, offered, name)
     if everything:
         stored = [name for name in lake.names() if "__" not in name]
-        names, views = {*stored, *(name.replace("bronze.", "bronze_all.", 1) for name in stored)}, set(offered.views)
+        names, views = {*stored, *map(all_loads_name, stored)}, set(offered.views)
 
     for name in offered.needed_by(names):
         if name.partition(".")[0] in _SCHEMAS:

@@ -34,6 +34,11 @@ def listed(names: Iterable[str], table: str = "") -> str:
     return ", ".join(f"{table}.{identifier(name)}" if table else identifier(name) for name in names)
 
 
+def not_distinct(left: str, right: str, columns: Iterable[str]) -> str:
+    """SQL that is true if the rows with these two aliases agree in every column. NULL agrees with NULL."""
+    return " AND ".join(f"{left}.{name} IS NOT DISTINCT FROM {right}.{name}" for name in map(identifier, columns))
+
+
 def qualified(table: str) -> str:
     return ".".join(map(identifier, table.split(".")))
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from pilake.lake.snapshot import Snapshot
 from pilake.pipeline.plan import Plan
-from pilake.pipeline.purposes import datasets_of, lineage, personal_of
-from pilake.pipeline.steps import DerivedStep, stored_name
+from pilake.pipeline.purposes import datasets_of, inputs_are_known, lineage, personal_of
+from pilake.pipeline.steps import DerivedStep
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +23,7 @@ def traits_of(plan: Plan, table: str) -> Traits:
     if not steps:
         return UNKNOWN
     mode = steps[0].spec.write_mode if isinstance(steps[0], DerivedStep) else None
-    hidden = any(stored_name(name) not in plan.owners for step in steps for name in step.inputs)
+    hidden = not all(inputs_are_known(plan, step) for step in steps)
     return Traits(patched=bool(mode and (mode.keyed or mode.grouped)), personal=hidden or any(map(personal_of, steps)))
 
 

@@ -67,6 +67,10 @@ class TableWriter:
             stream.write(conform(batch, schema, table))
         return stream.finish()
 
+    def delete_uncommitted(self, table: str, files: Iterable[DataFile]) -> None:
+        """Remove data files that were written for a commit that will not name them."""
+        self.lake.store.delete([f"{table_folder(table)}/{file.path}" for file in files])
+
     def commit(self, change: Change, state: State, sides: Mapping[str, Change] | None = None) -> None:
         """Commit the next load: `next_id` becomes the state's load id."""
         load_id = self.next_id

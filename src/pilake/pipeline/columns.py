@@ -7,7 +7,7 @@ from sqlglot.errors import SqlglotError
 
 from pilake.pipeline.code import Code
 from pilake.pipeline.names import stored_column
-from pilake.pipeline.references import BadSqlError, parse_query
+from pilake.pipeline.references import BadSqlError, parse_query, untyped_schema
 
 
 def sources_of(code: Code, inputs: Mapping[str, Sequence[str]]) -> dict[str, set[str]] | None:
@@ -41,12 +41,9 @@ def read_among(code: Code, inputs: Mapping[str, Sequence[str]], names: Collectio
 def _qualified(code: Code, inputs: Mapping[str, Sequence[str]]) -> tuple[exp.Query, dict[str, object]]:
     from sqlglot.optimizer.qualify import qualify
 
-    schema: dict[str, dict[str, dict[str, str]]] = {}
-    for name, columns in inputs.items():
-        layer, _, table = name.partition(".")
-        schema.setdefault(layer, {})[table] = dict.fromkeys(columns, "unknown")
+    schema = untyped_schema(inputs)
     for sql in code.queries():
-        query = qualify(parse_query(sql), dialect="duckdb", schema=dict(schema), validate_qualify_columns=False)
+        query = qualify(parse_query(sql), dialect="duckdb", schema=schema, validate_qualify_columns=False)
         if isinstance(query, exp.Query) and not (query.find(exp.Columns, exp.Pivot) or query.is_star):
-            return query, dict(schema)
+            return query, schema
     raise BadSqlError("its columns cannot be followed")

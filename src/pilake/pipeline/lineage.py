@@ -15,7 +15,7 @@ from sqlglot.errors import SqlglotError
 
 from pilake.pipeline.names import stored_column
 from pilake.pipeline.ownership import NOT_PERSONAL, UNPROVED, Ownership
-from pilake.pipeline.references import BadSqlError, parse_query
+from pilake.pipeline.references import BadSqlError, parse_query, untyped_schema
 
 Key = tuple[str, str]  # A table's alias in a SELECT, and a column's name.
 
@@ -40,16 +40,11 @@ def trace(sql: str, inputs: Mapping[str, Relation]) -> Ownership:
     """The ownership of a query's result, with its columns under their stored names."""
     from sqlglot.optimizer.qualify import qualify
 
-    schema: dict[str, dict[str, dict[str, str]]] = {}
-    for name, relation in inputs.items():
-        layer, _, table = name.partition(".")
-        schema.setdefault(layer, {})[table] = dict.fromkeys(relation.columns, "unknown")
+    schema = untyped_schema({name: relation.columns for name, relation in inputs.items()})
     try:
         query = parse_query(sql)
         _prepare(query)
-        result = _relation(
-            qualify(query, dialect="duckdb", schema=dict(schema), validate_qualify_columns=False), inputs
-        )
+        result = _relation(qualify(query, dialect="duckdb", schema=schema, validate_qualify_columns=False), inputs)
     except (_NoProofError, BadSqlError, SqlglotError, RecursionError):
         return UNPROVED
     # Of two columns with the same stored name, the first keeps it.

@@ -36,6 +36,11 @@ def lineage(plan: "Plan", table: str) -> list[Step]:
     return found
 
 
+def inputs_are_known(plan: "Plan", step: Step) -> bool:
+    """An input whose block has a mistake is not in the plan, so what it holds is unknown."""
+    return all(stored_name(name) in plan.owners for name in step.inputs)
+
+
 def datasets_of(plan: "Plan", table: str) -> list[SourceStep]:
     """The personal bronze sources that a table draws on, directly or not."""
     return [step for step in lineage(plan, table) if isinstance(step, SourceStep) and step.spec.personal]
@@ -57,6 +62,4 @@ def is_served(plan: "Plan", table: str) -> bool:
         return False
     if step.spec.serve is not None:
         return step.spec.serve
-    # An input whose block has a mistake is not in the plan, so what it holds is unknown.
-    unknown = any(stored_name(name) not in plan.owners for one in steps for name in one.inputs)
-    return not (purpose or unknown)
+    return not purpose and all(inputs_are_known(plan, one) for one in steps)

@@ -1,6 +1,7 @@
 """The tables that a piece of DuckDB SQL reads."""
 
 import logging
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import sqlglot
@@ -47,6 +48,15 @@ def references(sql: str) -> list[Reference]:
 
 def condition_references(condition: str) -> list[Reference]:
     return references(f"SELECT 1 WHERE ({condition}\n)")
+
+
+def untyped_schema(tables: Mapping[str, Sequence[str]]) -> dict[str, object]:
+    """The columns of each `layer.table`, in the form that sqlglot needs to resolve a query's names."""
+    layers: dict[str, dict[str, dict[str, str]]] = {}
+    for name, columns in tables.items():
+        layer, _, table = name.partition(".")
+        layers.setdefault(layer, {})[table] = dict.fromkeys(columns, "unknown")
+    return dict(layers)
 
 
 def _branches(query: exp.Expr) -> list[exp.Expr]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from pilake.pipeline.code import Code, Sql
 from pilake.pipeline.plan import Plan
-from pilake.pipeline.steps import Step, stored_name
+from pilake.pipeline.steps import Step, all_loads_name, stored_name
 
 
 def with_names(plan: Plan, names: Mapping[str, str]) -> Plan:
@@ -35,7 +35,7 @@ def digests_with_names(code: Code, names: Mapping[str, str]) -> list[str]:
     """The digests that code would have with nothing changed but the names, for each usual way to write that change."""
     if not isinstance(code, Sql):
         return [code.digest()]
-    tables = {**names, **{_all_loads(old): _all_loads(new) for old, new in names.items()}}
+    tables = {**names, **{all_loads_name(old): all_loads_name(new) for old, new in names.items()}}
     bare = {old.partition(".")[2]: new.partition(".")[2] for old, new in names.items()}
     plain = re.sub(r"\b\w+\.\w+\b", lambda found: tables.get(found[0].lower(), found[0]), code.template or code.sql)
     qualifiers = re.sub(r"(?<![\w.])\w+(?=\.)", lambda found: bare.get(found[0], found[0]), plain)
@@ -44,7 +44,3 @@ def digests_with_names(code: Code, names: Mapping[str, str]) -> list[str]:
         unaliased = re.sub(rf"(?i)({re.escape(new)})\s+(AS\s+)?{new.partition('.')[2]}\b", r"\1", unaliased)
     texts = (qualifiers, plain, unaliased)
     return [(replace(code, template=text) if code.template else Sql(text)).digest() for text in texts]
-
-
-def _all_loads(table: str) -> str:
-    return table.replace("bronze.", "bronze_all.", 1)

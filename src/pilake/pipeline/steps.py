@@ -129,6 +129,11 @@ def source_outputs(table: str, spec: BronzeSpec) -> tuple[str, ...]:
     return tuple(dict.fromkeys(table + suffix for suffix in (*spec.suffixes(), "_rejects")))
 
 
+def all_loads_name(table: str) -> str:
+    """The name in SQL for every load of a table: `bronze.x` gives `bronze_all.x`."""
+    return table.replace("bronze.", "bronze_all.", 1)
+
+
 def stored_name(reference: str) -> str:
     """The table behind a name in SQL: `bronze_all.x` is `bronze.x`."""
     return reference.replace("bronze_all.", "bronze.", 1)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from pilake.errors import DataError
 from pilake.lake.names import stored_field
-from pilake.lake.quoting import identifier
+from pilake.lake.quoting import not_distinct
 from pilake.lake.report import Report
 from pilake.lake.session import Session
 from pilake.lake.state import State
@@ -63,7 +63,7 @@ class Drift:
             return
         schema = landing.stored_schema()
         shared = [name for name in self._names or landing.schema.names if name in stored.schema.names]
-        same = " AND ".join(f"t.{name} IS NOT DISTINCT FROM old.{name}" for name in map(identifier, shared))
+        same = not_distinct("t", "old", shared)
         with Session(self._writer.lake, self._writer.scratch) as session, session.explained(stored.name):
             old = f"FROM ({session.scan(stored, stored.files, schema)}) WHERE _load_id >= {stored.state.floor}"
             new = session.scan(stored, landing.flush(), schema)

@@ -10,7 +10,6 @@ from pilake.errors import DataError
 from pilake.lake.commits import Change
 from pilake.lake.dated_loads import DATE
 from pilake.lake.headers import headers_of
-from pilake.lake.layout import table_folder
 from pilake.lake.names import ORIGINAL, column_names
 from pilake.lake.retyping import retyped_files
 from pilake.lake.selection import DELETED_AT, tombstone_column
@@ -102,18 +101,15 @@ class Landing:
                 elif wide := TEXT if own == TEXT and not pa.types.is_nested(kind) else wider(own, kind):
                     types[name] = wide
         if types:
-            self._stored = self._retyped(self.flush(), self.stored_schema(), types, remove=True)
+            narrow = self.flush()
+            self._stored = self._retyped(narrow, self.stored_schema(), types)
+            self._writer.delete_uncommitted(self.table, narrow)
             self.schema, self.retyped = with_types(self.schema, types), self.retyped | types
         return conform(data, self.schema, self.table)
 
-    def _retyped(
-        self, files: list[DataFile], schema: pa.Schema, types: dict[str, pa.DataType], *, remove: bool = False
-    ) -> list[DataFile]:
+    def _retyped(self, files: list[DataFile], schema: pa.Schema, types: dict[str, pa.DataType]) -> list[DataFile]:
         with Session(self._writer.lake, self._writer.scratch) as session, session.explained(f"Widening {self.table}"):
-            written = retyped_files(session, self._writer, self.table, files, schema, types)
-        if remove:
-            self._writer.lake.store.delete([f"{table_folder(self.table)}/{file.path}" for file in files])
-        return written
+            return retyped_files(session, self._writer, self.table, files, schema, types)
 
     def keep_only(self, batches: pa.RecordBatchReader) -> None:
         """Put some of the load's rows in the place of them all."""
@@ -144,7 +140,7 @@ class Landing:
 
     def discard(self) -> None:
         """Remove the rows that have come since the last commit."""
-        self._writer.lake.store.delete([f"{table_folder(self.table)}/{file.path}" for file in self.flush()])
+        self._writer.delete_uncommitted(self.table, self.flush())
         self.rows, self.tombstones, self._stored = 0, 0, []
 
     def stored_schema(self) -> pa.Schema:

@@ -1,6 +1,6 @@
 """A row that waited for its dimension row was computed without it. This looks its values up again."""
 
-from pilake.lake.quoting import identifier, listed
+from pilake.lake.quoting import listed, not_distinct
 from pilake.pipeline.columns import sources_of
 from pilake.pipeline.steps import DerivedStep
 from pilake.runner.inputs import Inputs
@@ -36,7 +36,7 @@ def _refresh(step: DerivedStep, inputs: Inputs, target: Target, rows: str, own: 
     for name in step.incremental:
         session.define(name, session.selected(whole.selections[name]))
     result = define_result(session, step.code.queries()[0], streams=True)
-    same = " AND ".join(f"t.{name} IS NOT DISTINCT FROM r.{name}" for name in map(identifier, own))
+    same = not_distinct("t", "r", own)
     found = f"SELECT DISTINCT {listed([*own, *looked_up])} FROM {result} t SEMI JOIN {rows} r ON {same}"
     session.keep("_found", f"FROM ({found}) QUALIFY count(*) OVER (PARTITION BY {listed(own)}) = 1")
     for name in step.incremental:

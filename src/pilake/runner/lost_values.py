@@ -4,7 +4,6 @@ import pyarrow as pa
 
 from pilake.errors import DataError
 from pilake.lake.commits import Change
-from pilake.lake.layout import table_folder
 from pilake.lake.names import stored_field
 from pilake.lake.quoting import identifier, listed
 from pilake.lake.report import Report
@@ -62,7 +61,7 @@ def guard_lost_columns(
             lost if sources is None else lost & sources.get(name, set()), key=lambda one: not one.endswith(name)
         )
         if causes and (count := _nulled(session, old, new, identifier(name), key)):
-            target.writer.lake.store.delete([f"{table_folder(stored.name)}/{file.path}" for file in change.add])
+            target.writer.delete_uncommitted(stored.name, change.add)
             table, _, column = causes[0].rpartition(".")
             raise DataError(
                 f"The source of {stored_name(table)} has lost the column `{column}`, and {step.table} would get NULL "

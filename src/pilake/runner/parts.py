@@ -5,9 +5,7 @@ in the source, as with a database's change log, they are committed one after the
 how the others stood before it, so the next run can tell that a crash came in between, and undo them.
 """
 
-import hashlib
 import importlib
-import json
 from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
@@ -15,6 +13,7 @@ from dataclasses import replace
 from typing import Any
 
 from pilake.errors import PilakeError
+from pilake.lake.contents import digest
 from pilake.lake.management import at_version
 from pilake.lake.parquet import GROUP_BYTES
 from pilake.lake.report import Report
@@ -122,8 +121,7 @@ class _Sync:
 def _position(writer: TableWriter) -> str:
     """A digest that every load changes, and that a later `restore` does not bring back."""
     state = writer.state
-    facts = [writer.base and writer.base.id, state.last_id, state.source]
-    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
+    return digest([writer.base and writer.base.id, state.last_id, state.source])[:16]
 
 
 def _undo_interrupted_commits(writers: dict[str, TableWriter], report: Report) -> None:

@@ -12,6 +12,7 @@ from pilake.pipeline.context import short_digest
 from pilake.pipeline.plan import Plan
 from pilake.pipeline.steps import DerivedStep, SourceStep, Step, stored_name
 from pilake.pipeline.templates.steps import digest_of_values
+from pilake.pipeline.when import appends_whole_result
 from pilake.runner.context import Run
 from pilake.stored import from_stored
 
@@ -186,7 +187,7 @@ def _keeps_rows(step: Step) -> bool:
 def _adds_up(plan: Plan, step: Step) -> bool:
     """Whether each write adds rows for good: to the table itself, or to one that appends each of its loads."""
     if isinstance(step, DerivedStep):
-        return step.spec.write_mode.accumulates and not step.incremental
+        return appends_whole_result(step)
     appended = {
         stored_name(name) for one in plan.derived if one.spec.write_mode.accumulates for name in one.incremental
     }

@@ -9,7 +9,7 @@ from pilake.pipeline.files import PipelineFile
 from pilake.pipeline.lineage import Relation
 from pilake.pipeline.names import plain_name
 from pilake.pipeline.ownership import Ownership, subject_not_kept
-from pilake.pipeline.purposes import datasets_of, lineage, personal_of, purpose_of, stated_purpose
+from pilake.pipeline.purposes import datasets_of, inputs_are_known, lineage, personal_of, purpose_of, stated_purpose
 from pilake.pipeline.python_jobs import PythonSourceStep
 from pilake.pipeline.reach import may_overlap, sql_paths
 from pilake.pipeline.references import BadSqlError
@@ -32,17 +32,13 @@ def check(plan: "Plan", workspace: Workspace) -> None:
         _check_broken_inputs(plan, step)
         if sources:
             _check_files(plan, step, sources, workspace)
-        if step.spec.subject and not datasets_of(plan, step.table) and _inputs_are_known(plan, step):
+        if step.spec.subject and not datasets_of(plan, step.table) and inputs_are_known(plan, step):
             step.complain(f"{step.table} declares a subject, but reads no personal data.", "subject", warning=True)
         if step.spec.write_mode.versioned and not step.spec.subject:
             _check_subject_is_kept(plan, step)
     for source in plan.sources:
         if sources and not source.spec.personal and (twin := _loaded_by(plan, source, sources, workspace)):
             source.complain(f"{source.table} may load the files of {twin}, but declares no `personal`.", warning=True)
-
-
-def _inputs_are_known(plan: "Plan", step: Step) -> bool:
-    return all(stored_name(name) in plan.owners for name in step.inputs)
 
 
 def _check_purpose(plan: "Plan", step: Step) -> None:
@@ -61,7 +57,7 @@ def _check_purpose(plan: "Plan", step: Step) -> None:
                 step.complain_of_input(
                     name, f"{uses}. Data cannot be reused for another purpose: build each one from bronze."
                 )
-    if stated and _inputs_are_known(plan, step) and not datasets_of(plan, step.table):
+    if stated and inputs_are_known(plan, step) and not datasets_of(plan, step.table):
         message = f"{step.table} states a purpose, but no table that it reads declares `personal`: nothing is withheld."
         step.complain(message, "purpose", warning=True)
 
@@ -88,7 +84,7 @@ def _hidden_by_mistakes(plan: "Plan", name: str) -> Iterator[tuple[PipelineFile,
             if is_rival or (owner is None and file.may_declare(table)):
                 yield file, table
     for step in steps:  # Code that cannot be read has no inputs.
-        if isinstance(step, DerivedStep) and not (step.inputs and _inputs_are_known(plan, step)):
+        if isinstance(step, DerivedStep) and not (step.inputs and inputs_are_known(plan, step)):
             yield from [(step.file, step.table)] if plan.errors(step.pipeline) else []
 
 
