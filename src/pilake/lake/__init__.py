@@ -1,4 +1,4 @@
 """The only code that knows the lake's paths and commits its Delta tables.
 
-`store`, `summary` and `layout` import no data library, so the master can use them.
+`store`, `summaries` and `layout` import no data library, so the master can use them.
 """

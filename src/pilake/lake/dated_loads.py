@@ -38,7 +38,8 @@ def with_load(state: State, new: DatedLoad) -> State:
     dates = {date for one in old for date in (one.date, *one.other_dates)} - {new.date}
     new = replace(new, first=min((one.first or one.load for one in old), default=0), other_dates=sorted(dates))
     live = [vars(one) for one in (*loads, new) if one not in old]
-    return replace(state, dated_loads=live, superseded=_merged([*state.superseded, *([one.load] * 2 for one in old)]))
+    ranges = [*state.superseded, *([one.load, one.load] for one in old)]
+    return replace(state, dated_loads=live, superseded=_merged(ranges))
 
 
 def dates_since(state: State, watermark: int, *, corrected: bool) -> list[str]:

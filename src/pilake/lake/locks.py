@@ -109,8 +109,7 @@ class _Lease:
             self._store.put_if(self._key, json.dumps({"released": self._id}).encode(), self._etag)
 
     def _write(self, etag: str | None) -> bool:
-        process = psutil.Process()
-        holder = {"id": self._id, "machine": _machine(), "pid": process.pid, "beat": uuid.uuid4().hex}
+        holder = {"id": self._id, "machine": _machine(), "pid": os.getpid(), "beat": uuid.uuid4().hex}
         written = self._store.put_if(self._key, json.dumps(holder).encode(), etag)
         if written is None:  # an earlier write of ours may have landed although its reply was lost
             found = self._store.get_tagged(self._key)

@@ -57,6 +57,7 @@ def at_version(lake: Lake, table: str, version: int) -> Snapshot:
     try:
         earlier = lake.stored(table, version)
         present = {entry.key for entry in lake.store.entries(table_folder(table))}
+        # Reading its state raises if that file is gone.
         if earlier is None or any(earlier.key(file) not in present for file in earlier.files) or not earlier.state:
             raise gone
     except PilakeError as error:

@@ -145,6 +145,7 @@ class _Pruning:
             return None
 
     def _older(self, entry: Entry, most: timedelta = timedelta.max) -> bool:
+        """Whether a file is older than the retention, or than `most` if that is shorter."""
         return not self._retention or entry.modified < self._now - min(self._retention, most)
 
     def _expired(self, entry: Entry, oldest: Snapshot) -> bool:

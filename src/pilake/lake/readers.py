@@ -51,10 +51,8 @@ def limit_reader_key(settings: Mapping[str, str], plan: Plan, root_user: str, ro
         secret_key=settings["AWS_SECRET_ACCESS_KEY"],
         ca_file=Settings(settings).s3_ca_file,
     )
-    store, tables = (
-        BucketStore("s3://" + Settings(settings).lake.partition("://")[2].rstrip("/"), s3),
-        served(plan).tables,
-    )
+    store = BucketStore("s3://" + Settings(settings).lake.partition("://")[2].rstrip("/"), s3)
+    tables = served(plan).tables
     users = MinioUsers(settings, root_user, root_password)
     users.set_reader_policy(minio_policy(store, tables))
     users.add({READER: (reader_secret(s3.secret_key), READER)})

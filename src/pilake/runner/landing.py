@@ -44,9 +44,8 @@ class Landing:
         )
         self.retyped: dict[str, pa.DataType] = {}  # The columns that this run has given another type.
         self.declared: Collection[str] = ()  # The columns whose type the pipeline file names.
-        self.chosen: Collection[
-            str
-        ] = ()  # Those of them whose earlier values may move to `_rescued`, as none is shown.
+        # The declared columns whose stored values may move to `_rescued`, since this load hides every earlier one.
+        self.chosen: Collection[str] = ()
         self.headers = headers_of(stored, writer.state) if stored else []
         self._writer = writer
         self._added = added.append(pa.field(DATE, pa.date32())) if day else added
@@ -152,9 +151,8 @@ class Landing:
         schema = self.stored_schema()
         change = Change(schema=schema, add=self.flush(), overwrite=self._fresh, blind=True)
         stored = None if self._fresh else self._writer.snapshot(self.table)
-        if stored and (
-            types := {name: kind for name, kind in self.retyped.items() if _differs(stored.schema, name, kind)}
-        ):
+        types = {name: kind for name, kind in self.retyped.items() if stored and _differs(stored.schema, name, kind)}
+        if stored and types:
             earlier = self._retyped(stored.files, stored.schema, types)
             change = Change(schema=schema, add=[*earlier, *change.add], overwrite=True)
         self._stored, self.tombstones = [], 0

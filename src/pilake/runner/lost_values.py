@@ -30,9 +30,8 @@ def warn_of_rescued(session: Session, step: DerivedStep, inputs: Inputs, report:
         rows = session.selected(selection)
         keys = f"SELECT unnest(json_keys(_rescued)) AS name FROM ({rows}) WHERE json_valid(_rescued)"
         counts: dict[str, int] = {}
-        for row in (
-            session.stream(f"SELECT name, count(*) AS n FROM ({keys}) GROUP BY 1 ORDER BY 1").read_all().to_pylist()
-        ):
+        found = session.stream(f"SELECT name, count(*) AS n FROM ({keys}) GROUP BY 1 ORDER BY 1").read_all()
+        for row in found.to_pylist():
             if column := stored_field(schema, row["name"]):
                 counts[column.name] = counts.get(column.name, 0) + row["n"]
         for column in read_among(step.code, inputs.columns(step), counts):

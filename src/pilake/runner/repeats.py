@@ -115,6 +115,7 @@ class Repeats:
         if self._run.context is None or self._run.where:
             return log.stored()
         if rebuild and self.dated:  # The other dates' rows are gone, so their runs may bring them again.
+            # Only the ids of earlier rebuilds stay. No run has the values "-", so they match no date.
             log = RunLog(runs=[replace(one, tick=0, values="-") for one in log.runs if one.rebuilt])
         if rebuild or (self._adds_up and not self.is_repeat):
             runs = sorted([*log.runs, replace(self._this, rebuilt=rebuild)], key=lambda one: one.tick)

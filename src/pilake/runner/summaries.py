@@ -37,7 +37,8 @@ def summarise(plan: Plan, step: Step, lake: Lake, report: Report, error: str | N
     table, details = step.outputs[0], details_of(lake.workspace, plan, step)
     earlier = read_summary(lake.store, table)
     before = earlier.get("details") or {}
-    if before and (details.private > before.get("private", False) or (details.no_rows and not before.get("no_rows"))):
+    hides_more = (details.private and not before.get("private")) or (details.no_rows and not before.get("no_rows"))
+    if before and hides_more:
         remove_hidden_previews(lake.store, plan, lake.workspace.settings)  # Those of other pipelines' tables go too.
     described = bool(earlier.get("described")) and before == asdict(details)
     freshness = earlier.get("freshness") if error else check_freshness(step, lake, report)

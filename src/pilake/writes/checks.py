@@ -101,9 +101,8 @@ def _repeats(target: Target, result: str, columns: list[str], names: list[str]) 
     mode = target.spec.write_mode
     if stored and mode.keeps_rows and not mode.versioned and set(columns) <= set(stored.schema.names):
         others = target.rows(stored.schema)
-        if key := target.columns(
-            target.spec.key or target.spec.by, names, "key"
-        ):  # the rows that this load replaces do not count
+        if key := target.columns(target.spec.key or target.spec.by, names, "key"):
+            # The rows that this load replaces do not count.
             others = f"(FROM {others} t ANTI JOIN {result} r ON {same('t', 'r', key)})"
         test += f" OR EXISTS (FROM {others} other WHERE {same('other', 'checked', columns)})"
     return f"({test}) AND " + " AND ".join(f"{identifier(name)} IS NOT NULL" for name in columns)

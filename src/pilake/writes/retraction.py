@@ -33,7 +33,8 @@ class Retraction:
         if self.keys:
             rows = session.scan(self.keys.snapshot, self.keys.files, self.keys.snapshot.schema)
             session.keep("_corrected", corrected_keys(self.keys, rows))
-        for table in (target.table, f"{target.table}_rejects")[only_rejects:]:
+        rejects = f"{target.table}_rejects"
+        for table in [rejects] if only_rejects else [target.table, rejects]:
             stored = target.stored(table)
             if stored and set(self.columns) <= set(stored.schema.names) and (touched := self._touched(target, stored)):
                 scans = (session.scan(stored, [file], stored.schema) for file in touched)

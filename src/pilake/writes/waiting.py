@@ -13,7 +13,7 @@ from pilake.writes.target import Target, same
 
 def waiting_rejects(target: Target) -> Snapshot | None:
     """The table's rejects, if some of them may be waiting for another table."""
-    if target.where or not (_checks(target) and (target.partial or target.spec.write_mode.accumulates)):
+    if not (_checks(target) and (target.partial or target.spec.write_mode.accumulates)):
         return None
     rejects = target.stored(f"{target.table}_rejects")
     return rejects if rejects and rejects.rows else None

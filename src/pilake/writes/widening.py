@@ -35,11 +35,10 @@ def widened_for(target: Target, result: str) -> Widened | None:
         return None
     types = {}
     for column in target.session.schema(result):
-        own, kind = (
-            storable(column.type),
-            stored.schema.field(column.name).type if column.name in stored.schema.names else None,
-        )
-        wide = wider(own, kind) if kind else None
+        if column.name not in stored.schema.names:
+            continue
+        own, kind = storable(column.type), stored.schema.field(column.name).type
+        wide = wider(own, kind)
         if wide and wide != kind and target.session.count(f"{result} WHERE {changes_value(column.name, own, kind)}"):
             types[column.name] = wide
     tables = [one for one in map(target.stored, (target.table, *stored.state.sides)) if one] if types else []

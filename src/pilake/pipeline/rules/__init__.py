@@ -1,1 +1,1 @@
-"""Rules that span tables and files. `load_plan` calls the `check` of each module."""
+"""Rules that span tables and files. `load_plan` calls `exports.add_exports`, and the `check` of the others."""

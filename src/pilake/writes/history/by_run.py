@@ -39,12 +39,15 @@ def _gone(target: Target, d: Dimension) -> str:
         return f"{keys} LIMIT 0"
     if target.partial:
         return f"{keys} SEMI JOIN (FROM _load WHERE _deleted) USING ({key})"
-    count = target.session.count
-    if target.spec.deletes == "close" and count(d.current) + count("_changed WHERE _unknown") == count(
-        "_load WHERE NOT _deleted"
-    ):
-        return f"{keys} LIMIT 0"  # every current key was matched, and counting is cheaper than a join
+    if target.spec.deletes == "close" and _has_every_current_key(target, d):
+        return f"{keys} LIMIT 0"
     return f"{keys} ANTI JOIN (SELECT {key} FROM _load WHERE NOT _deleted UNION ALL FROM {d.not_deleted}) USING ({key})"
+
+
+def _has_every_current_key(target: Target, d: Dimension) -> bool:
+    """Whether the load has them all. Counting is cheaper than a join."""
+    count = target.session.count
+    return count(d.current) == count("_load WHERE NOT _deleted") - count("_changed WHERE _unknown")
 
 
 def _earlier(d: Dimension, versions: str, overwritten: list[str]) -> str:
