@@ -4,6 +4,7 @@ import pytest
 
 from pilake.pipeline.loading import load_plan
 from pilake.pipeline.purposes import is_served, purpose_of
+from pilake.privacy.script.running import prepare
 from pilake.privacy.undeclared import warn_of_cpfs
 from tests.privacy.people import ANA, BIA, PERSONAL, dotted
 from tests.support.engines import parquet
@@ -72,3 +73,11 @@ def test_an_undeclared_column_of_cpfs_is_warned_of(project):
         (True, "Column cpf_da_mae of bronze.people"),
         (True, "Column owner of bronze.stores"),
     ]
+
+
+def test_a_script_takes_its_subject_and_columns_from_a_declaration_that_has_not_personal(project):
+    people = {**BRONZE["people"], "personal": {**PERSONAL, "not_personal": "lote"}}
+    project.pipeline("p", {"bronze": {"people": people}})
+    script = project.write("etl.py", "import pandas as pd\ndf = pd.read_csv('people.csv')")
+    _, arguments = prepare(project.workspace, script, "df", "people", "study", [])
+    assert (arguments["subjects"], arguments["personal"]) == (["cpf"], ["cpf", "nome"])

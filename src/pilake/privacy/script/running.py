@@ -102,7 +102,7 @@ def _declaration(workspace: Workspace, dataset: str) -> dict[str, list[str]]:
         text = path.read_bytes()
         try:
             block = yaml.safe_load(text)["bronze"][dataset]["personal"] if b"personal" in text else None
-            if block and set(block) <= {"subject", "columns"}:
+            if block and set(block) <= {"subject", "columns", "not_personal"}:
                 lists = {key: block.get(key, []) for key in ("subject", "columns")}
                 return {key: list(map(plain_name, [v] if isinstance(v, str) else v)) for key, v in lists.items()}
         except (yaml.YAMLError, LookupError, TypeError, AttributeError):
