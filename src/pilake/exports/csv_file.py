@@ -1,5 +1,6 @@
 """Writes CSV in UTF-8. Text is always quoted, so an empty text differs from NULL."""
 
+import codecs
 from typing import IO
 
 import pyarrow as pa
@@ -11,7 +12,7 @@ from pilake.pipeline.exports import OutputSpec
 from pilake.value_text import as_text
 
 _FORMULA = r"^(\s*[=+@-]|[\t\r])"  # What a spreadsheet may take for the start of a formula.
-_BYTE_ORDER_MARK = b"\xef\xbb\xbf"  # Without it, Excel misreads every accent.
+_BYTE_ORDER_MARK = codecs.BOM_UTF8  # Without it, Excel misreads every accent.
 
 
 def write_csv(rows: pa.RecordBatchReader, file: IO[bytes], spec: OutputSpec, report: Report) -> None:

@@ -4,14 +4,16 @@ import re
 import sys
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from typing import Any, TextIO
 
+from pilake.errors import PilakeError, TransientError
 from pilake.lake.report import log
 from pilake.redaction import secrets_of, without_secrets
 from pilake.workspace import Workspace
 
+LONGEST_ERROR = 3000
 _MARK = "\x1e"  # It starts each line of the job's own `print`, which shares a pipe with the engine's log.
 
 
@@ -44,6 +46,11 @@ class JobOutput:
                 log.info("%s", self.redacted(line))
         if self._printed:
             print(f"{self._table}: {self._printed:,} printed line(s) are not shown, as they may hold personal data.")
+
+    def failure(self, verdict: Mapping[str, Any]) -> PilakeError:
+        """The error to raise for the verdict of a job that has failed."""
+        kind = TransientError if verdict["transient"] else PilakeError
+        return kind(f"The job of {self._table} failed. {self.redacted(verdict['error'])[:LONGEST_ERROR]}")
 
     def redacted(self, text: str) -> str:
         if self._connections != len(self._workspace.looked_up):  # The job may ask for a connection at any time.

@@ -28,7 +28,6 @@ from pilake.jobs.run import offered_run
 from pilake.units import format_duration, format_size, parse_size
 from pilake.workspace import Workspace
 
-LONGEST_ERROR = 3000
 _WATCH_SECONDS = 0.25
 _SMALLER = "Select fewer rows or columns first, or work in batches."
 
@@ -79,9 +78,7 @@ def messages(job: Job, caller: str, details: Mapping[str, Any]) -> Generator[tup
     if verdict is None:
         raise process.why_it_stopped(place_in_dump(dump, job.path, job.workspace.python_jobs_dir))
     if verdict:
-        raise (TransientError if verdict["transient"] else PilakeError)(
-            f"The job of {job.table} failed. {output.redacted(verdict['error'])[:LONGEST_ERROR]}"
-        )
+        raise output.failure(verdict)
 
 
 class _Process:

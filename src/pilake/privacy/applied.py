@@ -1,5 +1,7 @@
 """What a table's state says of the privacy rules that its rows obey."""
 
+import hashlib
+import json
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -35,3 +37,8 @@ class Applied:
     def from_format_1(self) -> bool:
         """Whether Pilake 0.1 last wrote the table. It guessed the subject from names and values, and may have erred."""
         return bool(self.rules and not self.proof)
+
+
+def stored_digest(value: object) -> str:
+    """Tables keep these digests in their states, so another way to make them would look like a change of rules."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]

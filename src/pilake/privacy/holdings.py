@@ -29,8 +29,7 @@ from pilake.privacy.proofs import Prover
 from pilake.privacy.registry import Registry
 from pilake.privacy.search import Finder, Traces
 from pilake.privacy.terms import Terms
-
-LANDED = "_airbyte"
+from pilake.sources.airbyte.landing import LANDING
 
 
 @dataclass(frozen=True)
@@ -138,7 +137,7 @@ class Holdings:
             path = entry.key.partition("/")[2]
             loads = [d for d in self.datasets if may_overlap(path, d.step.spec.files() or "\n", root)]
             yield StoredFile(entry.key, loads)
-        for entry in list(store.entries(LANDED)):
+        for entry in list(store.entries(LANDING)):
             source = f"bronze.{entry.key.split('/')[1]}"
             yield StoredFile(entry.key, [d for d in self.datasets if d.step.task == source])
         for table in self._lake.names(("bronze",)):

@@ -1,7 +1,5 @@
 """Finds out whose data the rows of a table hold: by the lineage of its SQL, or by its declared `subject`."""
 
-import hashlib
-import json
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -16,7 +14,7 @@ from pilake.pipeline.plan import Plan
 from pilake.pipeline.purposes import datasets_of, lineage, personal_of
 from pilake.pipeline.references import condition_references
 from pilake.pipeline.steps import DerivedStep, SourceStep
-from pilake.privacy.applied import Applied
+from pilake.privacy.applied import Applied, stored_digest
 from pilake.privacy.datasets import Dataset
 
 
@@ -75,7 +73,7 @@ class Prover:
                 declared[one.table] = personal.subject
             elif isinstance(one, DerivedStep) and one.spec.subject:
                 declared[one.table] = one.spec.subject
-        return hashlib.sha256(json.dumps(declared, sort_keys=True).encode()).hexdigest()[:16]
+        return stored_digest(declared)
 
     def _rejects_by_others(self, step: DerivedStep) -> bool:
         """Whether a check may keep one person's row out because of another person's."""

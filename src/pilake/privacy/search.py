@@ -19,7 +19,7 @@ ERASED = "[erased]"
 # For each kind of identifier: a quick test for Arrow, and what to cut out of the text that passes it.
 # Numbers are cut in two ways, since 123456789-09 is one CPF, and 123456789 09 may be a CPF and something else.
 _PATTERNS = {
-    "pseudonym": ("p_[0-9a-f]{32}", identifiers.PSEUDONYM_PATTERN),
+    "pseudonym": (identifiers.PSEUDONYM_PATTERN, identifiers.PSEUDONYM_PATTERN),
     "number": (r"\d{9}|\d[eE]\+?\d", r"(?<!\d)(?:\d[.,]\d{1,17}[eE]\+?\d\d?|\d{9,18})(?!\d)"),
     "grouped": (
         r"\d{3}[., ]\d{3}|\d{6} ?[-/ \x{2010}-\x{2015}]",

@@ -1,7 +1,5 @@
 """What the registry and the declarations say of one table."""
 
-import hashlib
-import json
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -12,7 +10,7 @@ from pilake.lake.session import Session
 from pilake.pipeline.names import plain_name
 from pilake.pipeline.plan import Plan
 from pilake.pipeline.purposes import datasets_of, purpose_of
-from pilake.privacy.applied import Applied
+from pilake.privacy.applied import Applied, stored_digest
 from pilake.privacy.consents import EVERY
 from pilake.privacy.datasets import Dataset
 from pilake.privacy.registry import LEGAL_OBLIGATION, Registry
@@ -31,9 +29,9 @@ class Terms:
         if all(dataset.personal.columns for dataset in self.by_consent):
             self.attributes = [name for dataset in self.by_consent for name in dataset.attributes]
         subjects = sorted((dataset.name, dataset.personal.subject) for dataset in self.by_consent)
-        self._scope = _digest([self.purpose, registry.id, subjects])
+        self._scope = stored_digest([self.purpose, registry.id, subjects])
         declared = sorted((d.name, d.personal.model_dump_json(include={"subject", "columns"})) for d in self.by_consent)
-        self.rules = _digest([self.purpose, registry.id, declared])
+        self.rules = stored_digest([self.purpose, registry.id, declared])
 
     @property
     def is_duty(self) -> bool:
@@ -145,7 +143,3 @@ class Terms:
         """Every grant and revocation for the purpose, if the table rests on consent."""
         rows = self.registry.rows
         return rows.filter(pc.equal(rows["purpose"].cast(pa.string()), self.purpose)) if self.by_consent else rows[:0]
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]

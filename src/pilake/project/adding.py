@@ -124,11 +124,13 @@ def free_file(workspace: Workspace, name: str, *, force: bool) -> Path:
     return existing[0] if existing else workspace.pipelines_dir / f"{name}.yml"
 
 
+def file_heading(workspace: Workspace) -> str:
+    """The comments that start a new pipeline file: its schema, for editors, and an example of a schedule."""
+    schema = f"# yaml-language-server: $schema={Path(SCHEMA_FILE).name}\n"
+    return (schema if (workspace.root / SCHEMA_FILE).exists() else "") + '# schedule: "0 6 * * *"\n'
+
+
 def pipeline_text(workspace: Workspace, name: str, block: dict[str, Any]) -> str:
     """What was detected is not written down, so that a later file may be saved in another way."""
-    schema = f"# yaml-language-server: $schema={Path(SCHEMA_FILE).name}\n"
-    return (
-        (schema if (workspace.root / SCHEMA_FILE).exists() else "")
-        + '# schedule: "0 6 * * *"\n\n'
-        + yaml.safe_dump({"bronze": {name: block}}, sort_keys=False, allow_unicode=True, width=10_000)
-    )
+    body = yaml.safe_dump({"bronze": {name: block}}, sort_keys=False, allow_unicode=True, width=10_000)
+    return f"{file_heading(workspace)}\n{body}"

@@ -13,9 +13,8 @@ import yaml
 
 from pilake.errors import ConfigError, DataError
 from pilake.pipeline.loading import load_plan
-from pilake.pipeline.model import SCHEMA_FILE
 from pilake.pipeline.names import plain_name
-from pilake.project.adding import checked_name, free_file
+from pilake.project.adding import checked_name, file_heading, free_file
 from pilake.sources.catalog import Catalog, Description, Table
 from pilake.workspace import Workspace
 
@@ -180,8 +179,7 @@ def _settings(table: Description, mode: str | None) -> tuple[dict[str, Any], str
 
 
 def _text(workspace: Workspace, tables: list[AddedTable], left_out: dict[str, str]) -> str:
-    lines = [f"# yaml-language-server: $schema={Path(SCHEMA_FILE).name}"] * (workspace.root / SCHEMA_FILE).exists()
-    lines += ['# schedule: "0 6 * * *"', "", "bronze:"]
+    lines = [file_heading(workspace), "bronze:"]
     for table in tables:
         block = yaml.dump({table.name: table.block}, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10_000)
         lines += [*_comment(table.comment, "  # "), textwrap.indent(block, "  ")]

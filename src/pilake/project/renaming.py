@@ -26,11 +26,11 @@ from pilake.pipeline.purposes import is_served
 from pilake.pipeline.renaming import digests_with_names, with_names
 from pilake.pipeline.steps import stored_name
 from pilake.privacy import renaming as privacy
-from pilake.privacy.holdings import LANDED
 from pilake.privacy.registry import TABLE as REGISTRY
 from pilake.privacy.registry import Registry, Revision
 from pilake.project.rename_rules import planned_rename, require_usable_names
 from pilake.serving.access import revoke_tables
+from pilake.sources.airbyte.landing import LANDING
 from pilake.workspace import Workspace
 
 WriterOf = Callable[[str], TableWriter]  # It opens a table whose lock is held.
@@ -131,7 +131,7 @@ class _Renaming:
         lake, rename, store = self._lake, self._rename, self._lake.store
         move_tables(store, rename.moves)
         for names in rename.names.items() if rename.old.startswith("bronze.") else ():
-            move_folder(store, *(f"{LANDED}/{name.partition('.')[2]}" for name in names))
+            move_folder(store, *(f"{LANDING}/{name.partition('.')[2]}" for name in names))
         store.delete_folder(f"{WORK}/{rename.old}")
         owner = self._plan.steps.get(rename.new)
         move_summaries(store, rename.names, self._readers, owner.pipeline if owner else None)

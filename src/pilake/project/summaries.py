@@ -1,10 +1,9 @@
 """What runs in other processes have left in the lake about themselves."""
 
-import json
-
+from pilake.exports.summaries import export_summary
 from pilake.lake.report import CheckResult, Report
 from pilake.lake.store import open_store
-from pilake.lake.summaries import summary_key
+from pilake.lake.summaries import read_summary
 from pilake.pipeline.steps import ExportStep, Step
 from pilake.stored import from_stored
 from pilake.workspace import Workspace
@@ -16,8 +15,8 @@ class LastRuns:
 
     def of(self, step: Step | ExportStep) -> tuple[Report, str | None]:
         """The report of a step's last run, and its error if it failed."""
-        key = summary_key(f"exports/{step.name}") if isinstance(step, ExportStep) else summary_key(step.outputs[0])
-        summary = json.loads(self._store.get(key) or b"{}")
+        store = self._store
+        summary = read_summary(store, step.outputs[0]) if isinstance(step, Step) else export_summary(store, step.name)
         figures = summary.get("run", {"table": step.table})
         checks = [from_stored(CheckResult, check) for check in figures.get("checks", [])]
         return from_stored(Report, {**figures, "checks": checks}), summary.get("error")

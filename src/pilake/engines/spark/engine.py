@@ -30,8 +30,6 @@ from pilake.lake.layout import WORK
 from pilake.pipeline.names import argument_names
 from pilake.redaction import is_secret_name
 
-LONGEST_ERROR = 3000
-
 
 @dataclass(frozen=True, kw_only=True)
 class SparkRunner:
@@ -97,9 +95,7 @@ class _Job:
             raise self._stopped()
         verdict = json.loads((scratch / "verdict.json").read_text())
         if "error" in verdict:
-            raise (TransientError if verdict["transient"] else PilakeError)(
-                f"The job of {self._table} failed. {output.redacted(verdict['error'])[:LONGEST_ERROR]}"
-            )
+            raise output.failure(verdict)
         if self._sail:
             inputs.require_files()
 
