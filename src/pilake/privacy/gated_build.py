@@ -91,8 +91,7 @@ class GatedBuild(ConfinedBuild):
         if self.writer.base and (self.step.spec.write_mode.keeps_rows or self.run.where) and not self.rebuild:
             self._repair = self._repair_stored()
         self.rebuild |= self._repair.rebuild
-        replays = self.step.incremental and (self.rebuild or self._repair.replay)
-        if replays:
+        if self.step.incremental and (self.rebuild or self._repair.replay):
             inputs = self.start_over(inputs)
         super().write(inputs)
 

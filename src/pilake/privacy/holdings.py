@@ -103,12 +103,13 @@ class Holdings:
             if traces := place.traces(rows):
                 yield rows, traces
 
-    def scrub(self, writer: TableWriter, table: str) -> int:
+    def scrub(self, writer: TableWriter, table: str) -> None:
+        """Take the people's rows out of a table, and blank their mentions in the rows of others."""
         stored = writer.snapshot(table)
         if stored is None:
-            return 0
+            return
         place = self.place(stored, writer.base, removing=True)
-        return rewrite(
+        rewrite(
             self._session,
             writer,
             table,
@@ -135,7 +136,7 @@ class Holdings:
         store, root = self._lake.store, self._lake.workspace.root
         for entry in list(store.entries(UPLOADS)):
             path = entry.key.partition("/")[2]
-            loads = [d for d in self.datasets if may_overlap(path, d.step.spec.files() or "\n", root)]
+            loads = [d for d in self.datasets if (files := d.step.spec.files()) and may_overlap(path, files, root)]
             yield StoredFile(entry.key, loads)
         for entry in list(store.entries(LANDING)):
             source = f"bronze.{entry.key.split('/')[1]}"

@@ -45,7 +45,6 @@ class Tally:
 @dataclass(frozen=True)
 class Verdict:
     released: np.ndarray  # for each row
-    unidentified: np.ndarray  # withheld rows that name nobody for certain
     denied: dict[str, np.ndarray]  # for each column that some released row must lose, those rows
 
 
@@ -98,7 +97,7 @@ class Permit:
         tally.bad_identifier += int((unidentified & ~erased).sum())
         tally.no_consent += int((refusing & ~unidentified & ~erased).sum())
         denied = {name: rows & released for name, rows in denied.items()}
-        return Verdict(released, unidentified, {name: rows for name, rows in denied.items() if rows.any()})
+        return Verdict(released, {name: rows for name, rows in denied.items() if rows.any()})
 
     def _revoking(self, attribute: str) -> np.ndarray:
         """The people who have ever revoked an attribute by its name."""

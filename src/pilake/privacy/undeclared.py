@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pilake.errors import PilakeError
 from pilake.lake.layout import table_folder
+from pilake.pipeline.names import plain_name
 from pilake.pipeline.plan import Plan
 from pilake.pipeline.steps import SourceStep
 from pilake.privacy.peek import columns_of, head_of, mostly_cpfs
@@ -49,10 +50,6 @@ def _from_parquet(path: Path) -> dict[str, list[str]]:
 def _complain(step: SourceStep, found: list[str]) -> None:
     personal = step.spec.personal
     declared = [*personal.subject, *personal.columns] if personal else []
-    if not set(map(str.lower, found)) - set(map(str.lower, declared)):
-        return
-    from pilake.pipeline.names import plain_name
-
     for name in sorted(set(map(plain_name, found)) - set(map(plain_name, declared))):
         advice = "Add it to `personal.columns`." if personal else f"Declare `personal: {{subject: {name}}}`."
         message = f"Column {name} of {step.table} looks like CPFs, and is not declared as personal. {advice}"

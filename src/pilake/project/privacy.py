@@ -55,7 +55,7 @@ def personal_attributes(workspace: Workspace) -> set[str]:
     from pilake.pipeline.loading import load_plan
     from pilake.privacy.datasets import known_attributes
 
-    return set(known_attributes(Lake(workspace), load_plan(workspace)))
+    return known_attributes(Lake(workspace), load_plan(workspace))
 
 
 def revoke(
@@ -76,7 +76,7 @@ def revoke(
     purpose = purpose and purpose_name(purpose)
     held = imports.revoke(lake, person["subject"], purpose, names)
     Record("revoke", purpose, registry_version=Registry(lake).version).save(lake.store, "done")
-    return list(held), [] if names == "*" else names.split("|")
+    return held, [] if names == "*" else names.split("|")
 
 
 def export(workspace: Workspace, subject: str, *, any_number: bool = False) -> object:
