@@ -53,6 +53,7 @@ def _require_folder(workspace: Workspace, step: ExportStep, path: Path) -> None:
             f"see it. That PC lends {' and '.join(map(str, lent)) or 'no folder'}.",
             "Give a whole path in a folder that `pilake worker join --folder` lends, and name that PC in `worker`.",
         )
+    # This is the folder before the first placeholder. The x stands for a name, in case that text ends in a slash.
     fixed = Path(f"{step.target.partition('{{')[0]}x").expanduser().parent
     if fixed.is_absolute() and not fixed.is_dir():
         raise TransientError(f"{step.table} finds no folder {fixed}.", "Mount its disk or share, or make the folder.")

@@ -63,7 +63,7 @@ class JobRun:
 
 @contextmanager
 def offered_run(workspace: Workspace, facts: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    """Answer a job's requests during the block. What this gives is JSON, and must reach the job in a private file."""
+    """Answer a job's requests during the block. What this gives is JSON, and holds a token that must stay private."""
     token = secrets.token_hex(32)
 
     class Request(socketserver.StreamRequestHandler):

@@ -103,7 +103,8 @@ class Dataset:
         absent = [name for name in self.personal.columns if not _stored([name], main)]
         for schema in others if absent else ():
             absent = [name for name in absent if not _stored([name], schema)]
-        for name in (*missing, *absent):
+        if unknown := [*missing, *absent]:
+            name = unknown[0]
             raise ConfigError(
                 f"`personal` of {self.step.table} names `{name}`, which the table does not have.",
                 suggestion(name, main.names, f"It has {', '.join(n for n in main.names if not n.startswith('_'))}."),

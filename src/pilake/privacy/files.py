@@ -126,7 +126,10 @@ class Cleaner:
                     continue
                 for cell, text in zip(sheet[number + 1], rows[number], strict=False):
                     cell.value = self.finder.blanked(text) if self.finder.is_in(text) else cell.value
-        book.save(target) if self.found > before else _copy(source, target)
+        if self.found > before:
+            book.save(target)
+        else:
+            _copy(source, target)
 
     def _plain(self, source: IO[bytes], target: IO[bytes], head: bytes) -> bool:
         found = detect_encoding(head, _BYTES, cut=True).encoding

@@ -21,10 +21,10 @@ def drop_null_keys(target: Target, result: str, ownership: Ownership) -> int:
     return int(session.row(f"DELETE FROM {result} WHERE {' OR '.join(tests)}")[0])
 
 
-def absent_keys(target: Target, result: str, columns: str = "") -> str | None:
+def absent_keys(target: Target, result: str, *columns: str) -> str | None:
     """SQL for the stored keys that the result lacks, if the stored table has the key and these other columns."""
     stored, key = target.writer.base, _key(target, result)
-    if stored is None or not {*key, *columns.split()} <= set(stored.schema.names):
+    if stored is None or not {*key, *columns} <= set(stored.schema.names):
         return None
     rows = target.session.scan(stored, stored.files, stored.schema)
     return f"SELECT DISTINCT {listed(key)} FROM ({rows}) t WHERE NOT {_has_key(result, key)}"

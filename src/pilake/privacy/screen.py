@@ -39,7 +39,7 @@ class Screen:
         for event in events:
             if isinstance(event, Reject):  # The search is much faster for many lines at once.
                 rejects.append(event)
-                waiting_bytes += len(event.raw) + 200
+                waiting_bytes += len(event.raw) + 200  # The object around the line takes memory too.
             if waiting_bytes > REJECT_BYTES or isinstance(event, Checkpoint):
                 yield from self._admitted(rejects)
                 rejects, waiting_bytes = [], 0

@@ -43,7 +43,7 @@ def person_named(key: Key, subject: str, *, any_number: bool = False) -> Entry:
 
 
 def _kind(person: identifiers.Identities, subject: str) -> str:
-    """A `short` identifier, such as 42, says nothing outside a subject column."""
+    """A `short` identifier, such as 42, says nothing outside a subject column. `zeros` is a CPF that starts 000."""
     if person.kinds[0] == identifiers.NUMBER:
         number, is_cpf = person.numbers[0], person.is_cpf()[0]
         if number >= (identifiers.LONG_NUMBER if is_cpf else 10**10):
@@ -77,9 +77,10 @@ class Finder:
         entries = list(people)
         self._tokens = np.array([entry["subject"] for entry in entries], np.int64)
         kinds = {entry["kind"].replace("zeros", "number") for entry in entries} - {"short"}
-        self._kinds = ["pseudonym", *["grouped"] * ("number" in kinds), *sorted(kinds)]
+        self._kinds = ["pseudonym", *(["grouped"] if "number" in kinds else []), *sorted(kinds)]
         # A CPF that starts with three zeros is short once a spreadsheet has had it.
         self._has_short = any(entry["kind"] in ("short", "zeros") for entry in entries)
+        # These identifiers are long enough to be recognised outside a subject column.
         self._telling = np.array([entry["subject"] for entry in entries if entry["kind"] != "short"], np.int64)
 
     def mentions(self, values: Any, *, loose: bool = False) -> np.ndarray:
@@ -91,7 +92,7 @@ class Finder:
         if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
             return np.isin(self._key.tokens_of(values), self._telling) if looks_like_cpfs(values) else found
         text = pc.replace_substring(as_text(values), "\0", "")  # which is most of UTF-16
-        for name in (*self._kinds, *["short"] * (loose and self._has_short)):
+        for name in [*self._kinds, "short"] if loose and self._has_short else self._kinds:
             quick, exact = _PATTERNS[name]
             rows = np.flatnonzero(pc.match_substring_regex(text, quick).fill_null(False).to_numpy(False))
             words = [re.findall(exact, cell) for cell in text.take(rows).to_pylist()]

@@ -29,10 +29,10 @@ class GatedScript:
         return running.show(self._workspace, self._tree, self._arguments)
 
     def run(self, arguments: list[str]) -> Withheld:
-        guard = running.run_script(self._workspace, self._path, self._tree, self._arguments, arguments)
+        gate = running.run_script(self._workspace, self._path, self._tree, self._arguments, arguments)
         return Withheld(
-            rows_read=guard.tally.rows,
-            rows=guard.tally.withheld,
-            rows_without_identifier=guard.tally.bad_identifier,
-            values=guard.record.values_withheld,
+            rows_read=gate.tally.rows,
+            rows=gate.tally.withheld,
+            rows_without_identifier=gate.tally.bad_identifier,
+            values=gate.record.values_withheld,
         )

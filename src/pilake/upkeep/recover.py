@@ -69,13 +69,13 @@ class Recovery:
 
     def config(self, passphrase: str | None) -> None:
         """For a machine whose data has outlived its system disk."""
-        self._verify(skip="lake/")
+        self._verify(skip=("lake/",))
         self._settings(passphrase)
         self._code(("workspace/",))
         self._say("Recovered the code and settings." + " Next: pilake master up" * is_master(self._root))
         self._warn_of_other_keys()
 
-    def _verify(self, skip: str | tuple[()] = ()) -> None:
+    def _verify(self, skip: tuple[str, ...] = ()) -> None:
         files = {name: saved for name, saved in self.manifest.files.items() if not name.startswith(skip)}
         if damaged := sorted(name for name, saved in files.items() if not self._archive.is_intact(saved)):
             raise PilakeError(

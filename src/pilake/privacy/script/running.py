@@ -33,7 +33,7 @@ def prepare(
     arguments = {
         "script": path.name,
         "dataset": dataset,
-        "purpose": " ".join(purpose.split()).casefold(),
+        "purpose": " ".join(purpose.split()).casefold(),  # This is `purpose_name`, whose module is slow to import.
         "subjects": subjects,
         "personal": personal and list(dict.fromkeys(personal)),
     }
