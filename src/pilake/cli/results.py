@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from pilake.cli.output import print_table
+from pilake.errors import ConfigError
 from pilake.value_text import as_json, as_text
 
 TABLE_ROWS = 1000
@@ -29,6 +30,8 @@ def print_result(batches: pa.RecordBatchReader, form: str) -> None:
             else:
                 writer.writerow(map(as_text, row))
     elif form == "json":
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ConfigError(f"Two columns are called `{twice[0]}`, and JSON would keep only one.", "Rename one.")
         sys.stdout.write("[")
         for number, row in enumerate(rows):
             sys.stdout.write(f"{',' if number else ''}\n{as_json(dict(zip(names, row, strict=True)))}")
