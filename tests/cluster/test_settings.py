@@ -7,7 +7,7 @@ import pytest
 from pilake.cluster import tls
 from pilake.cluster.client import fetch
 from pilake.cluster.gateway import Gateway
-from pilake.cluster.settings import SECRETS, MasterSettings
+from pilake.cluster.settings import SECRETS, MasterSettings, update_dotenv
 from pilake.cluster.worker import name_from_host
 from pilake.errors import TransientError
 from pilake.workspace import Workspace
@@ -40,6 +40,13 @@ def test_init_again_keeps_the_secrets_and_the_users_lines(project):
     assert changed == {"PILAKE_MASTER_ADDRESS", "AWS_ENDPOINT_URL"}
     assert values(project)["AIRFLOW_CONN_ERP"] == "postgres://u:p$w@erp/db"
     assert (project.root / ".env").read_text().startswith("# mine\n")
+
+
+@pytest.mark.parametrize("value", ["/home/d'avila/lake/.pilake/master.crt", r"\\nas\lake\master.crt", "D:\\"])
+def test_a_value_with_a_quote_or_a_backslash_is_read_back_unchanged(tmp_path, value):
+    for _ in ("added", "replaced"):
+        update_dotenv(tmp_path, {"PILAKE_CA_FILE": value, "PILAKE_LAPTOP": "a b"})
+        assert Workspace(tmp_path).dotenv == {"PILAKE_CA_FILE": value, "PILAKE_LAPTOP": "a b"}
 
 
 def test_what_workers_have_in_common_holds_none_of_the_masters_keys(project):
