@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, cast
 
 from pilake.cli.output import print_table, printable
+from pilake.cli.params import parse_params
 from pilake.errors import ConfigError, TransientError
 from pilake.workspace import Workspace
 
@@ -31,9 +32,7 @@ def run_settings(
 
     if not re.fullmatch(r"[\w.-]+", dag):
         raise ConfigError(f"`{dag}` is not the name of a DAG.", "Name a pipeline, and its tables with --table.")
-    if not all(re.match("[^=]+=", pair) for pair in pairs):
-        raise ConfigError("--param takes NAME=VALUE, as in --param region=Sul.")
-    params = dict(pair.partition("=")[::2] for pair in pairs)
+    params = parse_params(pairs)
     conf = {name: value for name, value in options.items() if value}
     if not (params or conf or date):
         return {"date": None, "conf": {}}

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
+from pilake.cluster.last_backup import BACKUP_KEY
 from pilake.lake.layout import SUMMARIES
 from pilake.lake.report import CheckResult
 from pilake.lake.store import BucketStore, Store
 from pilake.workspace import Workspace
 
 VIEWS = f"{SUMMARIES}/views/all.json"
-BACKUP = f"{SUMMARIES}/backup.json"
 MAX_BYTES = 4 << 20  # of one summary
 
 
@@ -137,7 +137,7 @@ class Summaries:
             facts = json.loads(self.store.get(key) or b"{}")
             if key == VIEWS:
                 return {name: [str(read) for read in view["reads"]] for name, view in facts.items()}
-            if key == BACKUP:
+            if key == BACKUP_KEY:
                 return _moment(facts["at"])
             if key.startswith(f"{SUMMARIES}/workers/"):
                 return _machine(facts)

@@ -8,6 +8,7 @@ import typer
 
 from pilake.cli.dag_run import run_in_airflow
 from pilake.cli.output import print_summary, progress_bars, require_yes
+from pilake.cli.params import parse_params
 from pilake.cli.preview import print_previews
 from pilake.errors import ConfigError
 from pilake.workspace import Workspace
@@ -50,7 +51,7 @@ def run(
     from pilake.project.running import preview_pipeline, ticks_of
 
     workspace = Workspace.find()
-    request = Request(date=parse_date(date), params=_params(param), force=force, allow_deletes=allow_deletes)
+    request = Request(date=parse_date(date), params=parse_params(param), force=force, allow_deletes=allow_deletes)
     run_once = run_in_airflow if airflow else _run_here
     if (date and first) or (last and not first):
         raise ConfigError("Give either --date, or --from with an optional --to.")
@@ -87,7 +88,7 @@ def rebuild(
 
     workspace = Workspace.find()
     step = load_plan(workspace).step(table)
-    request = Request(date=parse_date(date), params=_params(param), tables=[step.table], rebuild=True)
+    request = Request(date=parse_date(date), params=parse_params(param), tables=[step.table], rebuild=True)
     if where is not None:
         request = replace(request, rebuild=False, where=where)
     if dry_run and step.layer == "bronze":
@@ -125,13 +126,6 @@ def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 8080) -> None:
 
     print("Starting Airflow...", flush=True)
     EmbeddedAirflow(Workspace.find()).serve(port)
-
-
-def _params(given: list[str] | None) -> dict[str, str]:
-    pairs = [text.partition("=") for text in given or []]
-    if not all(name and equals for name, equals, _ in pairs):
-        raise ConfigError("--param takes NAME=VALUE, as in --param region=Sul.")
-    return {name: value for name, _, value in pairs}
 
 
 def _run_here(workspace: Workspace, name: str, request: "Request") -> int:
