@@ -29,7 +29,7 @@ def test_an_invitation_opens_only_what_joining_needs_and_expires(gateway):
     def status(path):
         return fetch(gateway.client.url + path)[0]
 
-    key = gateway.access.members.invitation_key(gateway.key, "worker")
+    key = gateway.access.members.invitation_key(gateway.settings["PILAKE_CLUSTER_KEY"], "worker")
     good = invitations.invite(key, 1)
     assert status(f"/join/{good}/settings") == 200
     assert status(f"/join/{good}/workers") == status("/settings") == status("/join/mistyped/settings") == 401

@@ -72,7 +72,7 @@ class Gateway(ThreadingHTTPServer):
     ) -> None:
         """`key` is the master's own, `settings` are those of its Airflow, and `token` logs a name in to that."""
         super().__init__(address, _Request)
-        self.shared, self.key, self.typed = shared, key, Settings(settings or {})
+        self.shared, self.typed = shared, Settings(settings or {})
         self.roster = Roster(shared / "workers.json")
         self.access = Access(shared, key, self.roster, settings or {})
         self.runs = Runs(shared, settings or {}, token)

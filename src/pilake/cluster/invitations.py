@@ -1,7 +1,6 @@
 """The code in a join command. It is signed and expires, so the master stores none."""
 
 import base64
-import binascii
 import hmac
 import time
 
@@ -14,7 +13,7 @@ def invite(key: str, hours: float) -> str:
 def is_valid(key: str, code: str) -> bool:
     try:
         raw = base64.b32decode(code.upper())
-    except (binascii.Error, ValueError):
+    except ValueError:
         return False
     return hmac.compare_digest(raw[4:], _signature(key, raw[:4])) and time.time() < int.from_bytes(raw[:4]) * 60
 

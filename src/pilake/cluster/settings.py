@@ -1,7 +1,6 @@
 """The master's settings in `.env`, and the share of them that each part of the cluster gets."""
 
 import base64
-import ipaddress
 import os
 import re
 import secrets
@@ -229,7 +228,7 @@ def _own_address() -> str:
             probe.connect(("198.51.100.1", 9))
         except OSError:
             raise ConfigError("This machine's address could not be found.", "Give it with --address.") from None
-        return str(ipaddress.ip_address(probe.getsockname()[0]))
+        return str(probe.getsockname()[0])
 
 
 def _check_lake(values: Mapping[str, str], *, has_minio: bool, first: bool) -> None:

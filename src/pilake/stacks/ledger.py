@@ -98,12 +98,12 @@ class Ledger:
         places = [(waiting.holder, waiting.task) for waiting in self.queue] + [(ticket.holder, ticket.task)]
         place = places.index((ticket.holder, ticket.task))
         if not self._fits(ticket, self.queue[:place], budget):
-            self._drop("run", ticket.holder)
+            self._end_run_leases(ticket.holder)
         if not self._fits(ticket, self.queue[:place], budget):
             self.queue[place : place + 1] = [ticket]
             return False
         del self.queue[place : place + 1]
-        self._drop("run", ticket.holder, ticket.needs)
+        self._end_run_leases(ticket.holder, ticket.needs)
         for name, memory in ticket.needs.items():
             if name != POOL:
                 self.leases.append(Lease("run", name, memory, ticket.holder, until=ticket.until))
@@ -113,7 +113,7 @@ class Ledger:
     def release(self, holder: str, names: Iterable[str] | None = None) -> None:
         """End a run's leases and its waiting. Its tasks keep theirs while they are alive."""
         chosen = None if names is None else set(names)
-        self._drop("run", holder, chosen)
+        self._end_run_leases(holder, chosen)
         self.queue = [t for t in self.queue if t.holder != holder or (chosen is not None and not chosen & set(t.needs))]
 
     def leave_queue(self, holder: str, task: str) -> None:
@@ -139,9 +139,9 @@ class Ledger:
             return True
         return _total(self.held(), ticket.needs, *kept) <= budget
 
-    def _drop(self, kind: str, holder: str, names: Iterable[str] | None = None) -> None:
+    def _end_run_leases(self, holder: str, names: Iterable[str] | None = None) -> None:
         chosen = self.held() if names is None else names
-        self.leases = [x for x in self.leases if not (x.kind == kind and x.holder == holder and x.stack in chosen)]
+        self.leases = [x for x in self.leases if not (x.kind == "run" and x.holder == holder and x.stack in chosen)]
 
 
 def _needs(leases: Iterable[Lease]) -> Needs:
