@@ -23,6 +23,7 @@ from pilake.workspace import Workspace
 LOOK_EVERY = 300  # seconds, which is also the time between pings
 REMIND_EVERY = 86400
 RETRY_AFTER = 3600
+# `Master` checks these before it deploys, since a wrong value would fail unseen here.
 SETTINGS: tuple[Setting[Any], ...] = (
     Settings.disk_notice_percent,
     Settings.disk_reserve,

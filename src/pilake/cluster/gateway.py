@@ -32,6 +32,7 @@ PARSED_FILE = "parsed.json"  # the code that Airflow has read last, and its impo
 _WORKERS = {"master", "worker", "shared"}
 _OPERATORS = {"master", "laptop"}
 _MEMBERS = _WORKERS | _OPERATORS
+# Each has the method, the path, the name of the `_Request` method that answers (less its underscore), and who may call.
 _ROUTES = [
     ("GET", r"/image", "image", _WORKERS | {"invited"}),
     ("GET", r"/settings", "status", _MEMBERS | {"invited"}),  # where every release's join command asks for the version
@@ -145,10 +146,8 @@ class _Request(BaseHTTPRequestHandler):
         return (self.server.shared / IMAGE_FILE).read_bytes()
 
     def _enrol(self) -> dict[str, Any]:
-        settings, authority = (
-            self.server.access.enrol(self.caller, json.loads(self._body())),
-            self.server.typed.s3_ca_file,
-        )
+        settings = self.server.access.enrol(self.caller, json.loads(self._body()))
+        authority = self.server.typed.s3_ca_file
         return {"settings": settings, "s3_authority": authority and Path(authority).read_text()}
 
     def _status(self) -> dict[str, Any]:

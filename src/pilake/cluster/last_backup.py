@@ -37,11 +37,6 @@ class LastBackup:
 
     def __str__(self) -> str:
         minutes = int(self.age.total_seconds() // 60)
-        age = (
-            f"{minutes // 1440} days"
-            if minutes >= 2880
-            else f"{minutes // 60} h"
-            if minutes >= 60
-            else f"{minutes} min"
-        )
+        hours = minutes // 60
+        age = f"{hours // 24} days" if hours >= 48 else f"{hours} h" if hours else f"{minutes} min"
         return f"{age} old, in {self.folder}"

@@ -16,8 +16,9 @@ def _bucket(workspace: Workspace) -> tuple[BucketStore, str]:
     s3 = workspace.s3()
     if s3.endpoint:
         server = urlsplit(s3.endpoint)
+        port = server.port or (443 if server.scheme == "https" else 80)
         try:
-            socket.create_connection((server.hostname, server.port or (80, 443)[server.scheme == "https"]), 15).close()
+            socket.create_connection((server.hostname, port), 15).close()
         except OSError:
             raise PilakeError(
                 f"The S3 server at {s3.endpoint} does not answer.",

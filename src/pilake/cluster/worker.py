@@ -53,7 +53,7 @@ def prepare(
         )
     earlier = _present_settings()
     own = _own_settings(earlier, chosen, folders)
-    _volumes(own)
+    _volumes(own)  # This raises for a folder that Docker cannot mount, before anything has changed.
     name = Settings(own).worker
     asked = {"name": name, "kind": "worker", "id": Settings(own).worker_id, "key": earlier.cluster_key}
     given = door.tell("/members", asked)["settings"]
@@ -79,6 +79,7 @@ def start(settings: Mapping[str, str]) -> None:
     started = time.monotonic()
 
     def is_up(worker: Worker) -> bool:
+        # The heartbeat must be from after the restart, since the master still has the old container's last one.
         return worker.state == "up" and (worker.silent or 0) < time.monotonic() - started - 3
 
     _wait(master, name, is_up, timeout=300)

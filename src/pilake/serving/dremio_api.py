@@ -11,6 +11,7 @@ from pilake.serving.http import Client, RefusedError
 
 PAGE = 500  # the most rows that Dremio gives at once
 JOB_SECONDS = 900
+_ENDS = ("COMPLETED", "FAILED", "CANCELED")
 
 
 class Dremio(Client):
@@ -88,6 +89,3 @@ class Dremio(Client):
             offset += len(page["rows"])
             if offset >= page["rowCount"] or not page["rows"]:
                 return
-
-
-_ENDS = ("COMPLETED", "FAILED", "CANCELED")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 Reads = dict[str, list[str]]
 
+# In pixels: a box's height, the step between rows, the gap between columns, a letter's width, and a label's margins.
 HEIGHT, ROW, GAP, LETTER, PADDING = 40, 50, 34, 7.4, 22
 
 

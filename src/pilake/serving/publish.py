@@ -30,7 +30,10 @@ if TYPE_CHECKING:
 
 
 def publish(workspace: Workspace, plan: Plan, pipeline: str | None = None) -> list[str]:
-    """Gives the products that are up to date. With a pipeline, only what shows its tables is, if anything changed."""
+    """Gives the products that are up to date.
+
+    With a pipeline, only what shows its tables is refreshed, and nothing is if it is as it was last published.
+    """
     lake = Lake(workspace)
     try:
         return _publish(lake, plan, pipeline)

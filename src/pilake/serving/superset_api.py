@@ -5,6 +5,7 @@ from typing import Any
 from pilake.serving.http import Client, RefusedError
 
 PAGE = 100  # the most that Superset gives
+_ORDER = {"database": "database_name", "dataset": "table_name", "chart": "slice_name", "dashboard": "dashboard_title"}
 
 
 class Superset(Client):
@@ -23,11 +24,8 @@ class Superset(Client):
     def listed(self, kind: str, *columns: str) -> list[dict[str, Any]]:
         """Every database, dataset, chart or dashboard, with its id and these columns."""
         found: dict[int, dict[str, Any]] = {}
-        order = {"database": "database_name", "dataset": "table_name", "chart": "slice_name"}.get(
-            kind, "dashboard_title"
-        )
         for page in range(10_000):
-            query = f"(columns:!(id,{','.join(columns)}),order_column:{order},order_direction:asc,"
+            query = f"(columns:!(id,{','.join(columns)}),order_column:{_ORDER[kind]},order_direction:asc,"
             rows = self.call("GET", f"/api/v1/{kind}/", q=f"{query}page:{page},page_size:{PAGE})")["result"]
             found |= {row["id"]: row for row in rows}
             if len(rows) < PAGE:

@@ -200,7 +200,7 @@ def _portable(raw: bytes, built: dict[str, str]) -> str:
     top = _entries(root)
     for name, service in _entries(top["services"]).items():
         if name in built:
-            _entries(service)
+            _entries(service)  # This writes out its merges, which may bring a `build` or an `image` of their own.
             service.value = [pair for pair in service.value if pair[0].value not in ("build", "image")]
             service.value += _nodes(yaml.safe_dump({"image": built[name]})).value
     if "networks" not in top:

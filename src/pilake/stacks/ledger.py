@@ -58,10 +58,8 @@ class Ledger:
         """An empty ledger, if a power cut has left the text unreadable: live tasks and containers are found again."""
         try:
             data = json.loads(text or "")
-            leases, queue = (
-                [from_stored(Lease, item) for item in data["leases"]],
-                [from_stored(Ticket, item) for item in data["queue"]],
-            )
+            leases = [from_stored(Lease, item) for item in data["leases"]]
+            queue = [from_stored(Ticket, item) for item in data["queue"]]
             return cls(leases, queue, data["up"], data["revision"])
         except (ValueError, KeyError, TypeError):
             return cls()
@@ -127,6 +125,7 @@ class Ledger:
         self.leases = [lease for lease in self.leases if (lease.kind, lease.stack) != ("person", name)]
 
     def beside_people(self, needs: Needs) -> int:
+        """The memory of these stacks together with those that people hold."""
         return _total(needs, _needs(lease for lease in self.leases if lease.kind == "person"))
 
     def _fits(self, ticket: Ticket, ahead: list[Ticket], budget: int) -> bool:

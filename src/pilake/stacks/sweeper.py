@@ -52,7 +52,7 @@ class Sweeper:
                     self._pause()
                 self._report()
                 continue
-            return
+            return  # The lock timed out, so another sweeper is at work.
 
     def _needed(self) -> bool:
         if self.stopping or not self.stacks.machine.folder.exists():

@@ -59,9 +59,8 @@ class LabelledRequest(Request):
         super().__init__(*arguments, **options)
         self._log_url = ""
         self._argsrepr = ""  # The real arguments hold the task's token.
-        with suppress(
-            LookupError, TypeError, ValueError
-        ):  # Airflow also sends work that is no task, such as callbacks.
+        # Airflow also sends work that is no task, such as callbacks.
+        with suppress(LookupError, TypeError, ValueError):
             task = json.loads(self.args[0])["ti"]
             index = task.get("map_index", -1)
             self.name = f"{task['dag_id']}: {task['task_id']}{f' [{index}]' if index >= 0 else ''}"

@@ -75,7 +75,9 @@ def join(
         chosen["PILAKE_WORKER_SLOTS"] = str(slots)
     if mac is not None:
         chosen["PILAKE_WORKER_MAC"] = "" if mac == "none" else parse_mac(mac)
-    folders = [path for path in folder if path != "none" and parse_folder(path)] if folder else None
+    folders = [path for path in folder if path != "none"] if folder else None
+    for path in folders or []:
+        parse_folder(path)  # This raises for a path that cannot be used.
     prepared = prepare(invitation, chosen, folders, typer.echo)
     if "/join/" not in invitation and not restart:  # `worker upgrade`, of any release, calls this with no invitation
         hand_over(prepared, [invitation, "--restart", *(f"--set={key}={value}" for key, value in chosen.items())])
