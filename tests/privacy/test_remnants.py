@@ -8,7 +8,7 @@ import pytest
 
 from pilake.errors import PilakeError
 from pilake.project.request import Request
-from pilake.project.running import run_pipeline
+from pilake.project.running import preview_pipeline, run_pipeline
 from tests.privacy.people import ANA, BIA, CAIO, DUDA, PERSONAL, consent, dotted, erase, register, revoke
 from tests.support.engines import parquet
 
@@ -198,3 +198,18 @@ def test_a_cpf_is_masked_in_the_warnings_of_the_loads_that_a_partial_rebuild_rea
     outcome.raise_failure()
     assert outcome.reports["silver.t"].warnings == ["check cpf <> '***.456.789-**' failed: 1 row(s)"]
     assert ANA not in caplog.text
+
+
+@pytest.mark.parametrize("work", ["dry run", "erasure"])
+def test_a_cpf_is_masked_in_the_warnings_of_work_that_is_no_run(lake, caplog, work):
+    checks = [{"condition": f"max_cpf <> '{CAIO}'", "on_fail": "warn"}]
+    sql = f"SELECT count(*) AS n, '{CAIO}' AS max_cpf FROM bronze.people"
+    lake.pipeline("p", {"bronze": {"people": PEOPLE}, "silver": {"t": {**GATED, "sql": sql, "checks": checks}}})
+    lake.write("in/a.csv", f"cpf,nome\n{BIA},Bia\n{CAIO},Caio\n")
+    lake.run("p")
+    caplog.clear()
+    if work == "erasure":
+        erase(lake, BIA)
+    else:
+        preview_pipeline(lake.workspace, "p", Request(force=True))
+    assert "***." in caplog.text and CAIO not in caplog.text

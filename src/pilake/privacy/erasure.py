@@ -221,14 +221,14 @@ def _erase_family(
 
 def _patch_or_rebuild(run: Run, step: DerivedStep, writer: TableWriter) -> bool:
     """Gives whether the table had to be built again. Totals and hashes do not show whose they are."""
-    if GatedBuild(run, step, writer, Report(step.table)).patch_for_erasure():
+    if GatedBuild(run, step, writer, Report(step.table, personal=True)).patch_for_erasure():
         return False
     if tick := RunLog.of(writer.base).tick:  # A table that shows one date is built for that date again.
         context = step.file.pipeline.context(datetime.fromtimestamp(tick, UTC))
         run = replace(run, context=context)
     step = run.filled(step)
     with with_stacks(run, step) as ready:
-        GatedBuild(ready, step, writer, Report(step.table), erasing=True).execute()
+        GatedBuild(ready, step, writer, Report(step.table, personal=True), erasing=True).execute()
     return True
 
 

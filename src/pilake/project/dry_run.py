@@ -51,7 +51,7 @@ def dry_run(runs: Mapping[str, Run], steps: list[Step]) -> list[Preview]:
         for step in (step for step in steps if isinstance(step, DerivedStep)):
             run = _RunAside(**vars(runs[step.pipeline]))
             preview = previews[step.table] = Preview(Report(step.table))
-            preview.personal = bool(datasets_of(run.plan, step.table))
+            preview.personal = preview.report.personal = bool(datasets_of(run.plan, step.table))
             earlier = [previews[table] for table in step.upstream if table in previews]
             preview.held_back = any(one.error or one.held_back for one in earlier)
             try:

@@ -25,5 +25,6 @@ def run_table(run: Run, step: Step, report: Report, *, holder: str, wait: bool) 
 
 def has_work(run: Run, step: Step) -> bool:
     """Whether a table would be written if it ran now. A source always has work, since only reading it can tell."""
-    with explained(run.workspace, f"Looking at {step.table}", personal=bool(datasets_of(run.plan, step.table))):
-        return not reason_to_skip(run, step, Lake(run.workspace), Report(step.table))
+    report = Report(step.table, personal=bool(datasets_of(run.plan, step.table)))
+    with explained(run.workspace, f"Looking at {step.table}", personal=report.personal):
+        return not reason_to_skip(run, step, Lake(run.workspace), report)
