@@ -20,6 +20,12 @@ def test_overwrite_replaces_rows_and_columns(story):
     assert (report.read, report.written) == (1, 1)
 
 
+def test_columns_whose_stored_names_collide_are_all_kept(project):
+    project.pipeline("p", {"silver": {"t": {"sql": 'SELECT 1 AS "a b", 2 AS a_b_3, 3 AS "a-b"'}}})
+    project.run("p")
+    assert project.sql("FROM silver.t") == [{"a_b": 1, "a_b_3": 2, "a_b_3_3": 3}]
+
+
 def test_an_incremental_append_takes_each_load_once(story):
     story.declare(PAIR, incremental=True, write="append")
     story.load((1, "a"))

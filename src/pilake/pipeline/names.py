@@ -24,7 +24,9 @@ def stored_columns(names: list[str]) -> list[str]:
     found: list[str] = []
     for position, name in enumerate(names, 1):
         stored = stored_column(name) if stored_column(name).strip("_") else f"column_{position}"
-        found.append(f"{stored}_{position}" if stored in found else stored)
+        while stored in found:
+            stored = f"{stored}_{position}"
+        found.append(stored)
     return found
 
 
