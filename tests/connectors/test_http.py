@@ -236,6 +236,12 @@ def test_credentials_go_to_their_own_host_only(project, api, load, style):
     assert project.rows("SELECT DISTINCT _source FROM bronze.items") == [(f"{api.url}/items",)]
 
 
+def test_a_connection_may_have_its_port_in_the_host_too(project, api, load):
+    project.settings({"AIRFLOW_CONN_API": json.dumps({"conn_type": "http", "host": api.url, "port": api.port})})
+    load(lambda asked: ITEMS, connection="api", url="items")
+    assert ids(project) == list(range(7))
+
+
 def test_errors_hold_no_secret(project, api, load):
     for status, kind in [(401, ConfigError), (503, TransientError)]:
         project.settings({"AIRFLOW_CONN_API": "http://:s3cret@"})

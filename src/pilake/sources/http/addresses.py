@@ -35,7 +35,7 @@ def base_of(connection: Connection) -> str:
     named = connection.schema if connection.schema in ("http", "https") else ""
     scheme = named or ("https" if connection.type == "https" else "http")
     host = urlsplit(connection.host if "://" in connection.host else f"{scheme}://{connection.host}")
-    port = f":{connection.port}" if connection.port else ""
+    port = f":{connection.port}" if connection.port and not re.search(r":\d+$", host.netloc) else ""
     return f"{host.scheme}://{host.netloc}{port}{host.path.rstrip('/')}/{'' if named else connection.schema}"
 
 
