@@ -62,7 +62,7 @@ class StopStackOperator(_StackOperator):
 def using_stacks(context: Context, workspace: str | Path, *names: str) -> Iterator[None]:
     """Have stacks up on this worker for a block of a task of your own, however long it takes."""
     with ExitStack() as held:
-        with airflow_errors():
+        with airflow_errors(workspace_at(workspace)):
             held.enter_context(_lease(context, workspace, names))
         yield
 

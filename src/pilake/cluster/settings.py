@@ -203,7 +203,8 @@ def update_dotenv(root: Path, values: Mapping[str, str], *, text: str | None = N
     if text is None:
         text = path.read_text(encoding="utf-8-sig").rstrip("\n") + "\n" if path.is_file() else ""
     for name, value in values.items():
-        escaped = re.sub(r"['\\]", r"\\\g<0>", value)
+        # Compose reads this file too, and undoes no other escape than the quote's. So a lone backslash stays as it is.
+        escaped = re.sub(r"'|\\(?=['\\]|$)", r"\\\g<0>", value)
         line = f"{name}={value}" if re.fullmatch(r"[\w./:=-]*", value) else f"{name}='{escaped}'"
         text, found = re.subn(rf"(?m)^[ \t]*(export[ \t]+)?{name}[ \t]*=.*$", line.replace("\\", r"\\"), text)
         text += "" if found else f"{line}\n"

@@ -8,4 +8,6 @@ RECOVERING = "_recovering.json"
 
 def require_whole(store: Store) -> None:
     if store.get(RECOVERING) is not None:
-        raise ConfigError(f"The recovery of {store.url} has not finished.", "Let it, or run `pilake recover` again.")
+        raise ConfigError(
+            f"The recovery of {store.url} has not finished.", "Wait for it to end, or run `pilake recover` again."
+        )

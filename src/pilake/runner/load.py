@@ -186,8 +186,7 @@ class Load:
             self._discard_if_same()
         earlier = self._writer.state
         if self._checkpoint:
-            cursor = self._checkpoint.state
-            self.cursor = _as_stored(cursor() if callable(cursor) else cursor)
+            self.cursor = _as_stored(self._checkpoint.resolved_state())
         state = replace(self._next_state(earlier, last), streams=together or {})
         state = self._drift.noted(state, whole=self._reads_all, last=last)
         sides = [
