@@ -58,7 +58,9 @@ def rows_query(tables):
 
 
 def assert_rows_are_kept(project, old):
-    assert project.sql(rows_query(old.tables)) == old.rows
+    """The invoices' next run gives their events a new column, which is NULL in the release's rows."""
+    rows = project.sql(rows_query(old.tables))
+    assert [row | {"text": row["text"].replace(", 'csitnfe': NULL", "")} for row in rows] == old.rows
 
 
 @pytest.fixture(scope="module")
