@@ -62,6 +62,8 @@ PAGES = {
     "/dags/held/runs/{held}/tasks/bronze.held": "/",
 }
 SHOWN = {"/task_instances": "used_", "/dags": "held", "/dag_runs": "used_", "/dags/used_0/runs": "Failed"}
+# Airflow 3.3's UI asks for this file to colour SQL, and draws the page without it. Its own wheel does not have it.
+NOT_SHIPPED = "/static/wasm/sqlparser_rs_wasm.js"
 
 
 @pytest.fixture
@@ -155,7 +157,7 @@ def test_every_page_opens_with_a_thousand_runs_and_no_heartbeat_stalls(cluster, 
                 seen[path] = visitor.open(path.rstrip("/") or "/", SHOWN.get(path, ""))
                 if path == "/task_instances":
                     page.screenshot(path=shots / "airflow-task-instances.png")
-        assert not visitor.errors, "\n".join(visitor.errors)
+        assert [error for error in visitor.errors if not error.endswith(NOT_SHIPPED)] == []
         assert len(set(re.findall(r"used_\d+", seen["/task_instances"]))) > 10
 
         # A class of students opens the heaviest lists at one moment.
