@@ -188,6 +188,14 @@ def test_text_in_no_order_has_a_count_of_nulls_and_no_bounds(project, monkeypatc
     assert project.rows("SELECT count(*) FROM silver.t WHERE scattered IS NULL OR scattered = md5('1')") == [(10_001,)]
 
 
+def test_the_parts_of_nested_columns_have_bounds_beside_text_in_no_order(project):
+    sql = "SELECT {'id': n} AS record, [n] AS items, md5(n::TEXT) AS scattered FROM range(10000) t(n)"
+    project.pipeline("p", {"silver": {"t": {"sql": sql}}})
+    project.run("p")
+    group = pq.read_metadata(next(project.root.glob("lake/02_silver/t/*.parquet"))).row_group(0)
+    assert [group.column(place).statistics.max for place in range(2)] == [9999, 9999]
+
+
 @pytest.mark.parametrize("pipeline", ["kept", "lost", "recoded"])
 def test_no_value_of_a_personal_table_reaches_the_log(project, pipeline):
     source = {"source": "file", "path": "in/*.csv", "mode": "incremental", "personal": {"subject": "id"}}

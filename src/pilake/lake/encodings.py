@@ -23,7 +23,8 @@ def scattered_texts(rows: pa.Table) -> list[str]:
 
     Their least and greatest values would rule out no row group, and finding them is a seventh of the cost of writing.
     """
-    if rows.num_rows < 2 * SAMPLE_ROWS:
+    # The writer is told by name which columns keep their statistics, and a nested one's name misses its parts.
+    if rows.num_rows < 2 * SAMPLE_ROWS or any(pa.types.is_nested(one.type) for one in rows.schema):
         return []
     first, last = rows.slice(0, SAMPLE_ROWS), rows.slice(rows.num_rows - SAMPLE_ROWS)
     return [one.name for one in rows.schema if one.type == pa.string() and _overlap(first[one.name], last[one.name])]

@@ -91,12 +91,13 @@ class ParquetFiles:
         if self._writer is None:
             self._path = self._scratch / _file_name(time.time_ns())
             self._nulls = {} if self._staged else dict.fromkeys(scattered_texts(rows), 0)
+            with_statistics = [name for name in rows.column_names if name not in self._nulls]
             self._writer = pq.ParquetWriter(
                 self._path,
                 rows.schema,
                 store_schema=False,
                 store_decimal_as_integer=True,
-                write_statistics=[name for name in rows.column_names if name not in self._nulls],
+                write_statistics=with_statistics if self._nulls else True,
                 **choose_encodings(rows),
             )
         self._nulls = {name: count + rows[name].null_count for name, count in self._nulls.items()}
