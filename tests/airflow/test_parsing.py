@@ -120,6 +120,22 @@ def test_an_unexpected_error_is_logged_with_its_message_and_its_place(project, t
     assert "Unexpected ValueError" in logged and "twelve apples" in logged and "line 7" in logged
 
 
+OUTSIDE = """
+from pilake.airflow import using_stacks
+
+try:
+    with using_stacks({}, "/", "spark"):
+        pass
+except Exception as error:
+    print(repr(error))
+"""
+
+
+def test_using_stacks_outside_a_workspace_fails_with_no_retry(project, tmp_path):
+    raised = in_airflow(project, OUTSIDE, tmp_path)
+    assert raised.startswith("AirflowFailException") and "not in a Pilake workspace" in raised
+
+
 SLOW_IMPORTS = """
 import json, sys
 from airflow.sdk.exceptions import AirflowFailException, AirflowTaskTimeout

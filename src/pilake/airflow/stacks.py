@@ -11,6 +11,7 @@ from airflow.sdk import Context, TriggerRule
 from pilake.airflow.errors import StoppableOperator, airflow_errors, run_name
 from pilake.airflow.operators import TableOperator
 from pilake.airflow.workspaces import workspace_at
+from pilake.workspace import Workspace
 
 
 class _StackOperator(StoppableOperator):
@@ -39,7 +40,7 @@ class StartStackOperator(_StackOperator):
         if self._users and not any(task.has_work(context) for task in self._users):
             self.log.info("Not started, since none of its tables has work now. One that gets some starts it itself.")
             return
-        with _lease(context, self._workspace.root, [self.stack]):
+        with _lease(context, self._workspace, [self.stack]):
             pass
 
 
@@ -61,16 +62,18 @@ class StopStackOperator(_StackOperator):
 @contextmanager
 def using_stacks(context: Context, workspace: str | Path, *names: str) -> Iterator[None]:
     """Have stacks up on this worker for a block of a task of your own, however long it takes."""
+    with airflow_errors():
+        found = workspace_at(workspace)
     with ExitStack() as held:
-        with airflow_errors(workspace_at(workspace)):
-            held.enter_context(_lease(context, workspace, names))
+        with airflow_errors(found):
+            held.enter_context(_lease(context, found, names))
         yield
 
 
-def _lease(context: Context, workspace: str | Path, names: Sequence[str]) -> AbstractContextManager[object]:
+def _lease(context: Context, workspace: Workspace, names: Sequence[str]) -> AbstractContextManager[object]:
     from pilake.project.stacks import open_stacks
 
-    return open_stacks(workspace_at(workspace)).using(names, run_name(context), context["ti"].task_id)
+    return open_stacks(workspace).using(names, run_name(context), context["ti"].task_id)
 
 
 def add_stack_tasks(users: Mapping[str, Sequence[TableOperator]], **arguments: Any) -> None:
