@@ -1,10 +1,9 @@
 """What a table's state says of the privacy rules that its rows obey."""
 
-import hashlib
-import json
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from pilake.lake.contents import digest
 from pilake.lake.state import State
 from pilake.stored import from_stored
 
@@ -41,4 +40,4 @@ class Applied:
 
 def stored_digest(value: object) -> str:
     """Tables keep these digests in their states, so another way to make them would look like a change of rules."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+    return digest(value)[:16]

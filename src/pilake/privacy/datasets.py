@@ -18,7 +18,7 @@ from pilake.pipeline.base import Personal
 from pilake.pipeline.names import plain_name
 from pilake.pipeline.plan import Plan
 from pilake.pipeline.problems import suggestion
-from pilake.pipeline.steps import SourceStep
+from pilake.pipeline.steps import SourceStep, all_loads_name
 from pilake.privacy.consents import attribute_among
 from pilake.privacy.keys import Key
 
@@ -112,7 +112,7 @@ class Dataset:
 
     def tokens(self, session: Session, key: Key, last_load: int | None = None) -> Iterator[np.ndarray]:
         """Everybody in any load, a batch at a time. A change of type may have moved a subject to `_rescued`."""
-        selection = select(session.lake, self.main.replace("bronze.", "bronze_all.", 1))
+        selection = select(session.lake, all_loads_name(self.main))
         if selection and (subjects := self.subjects(selection.snapshot.schema)):
             limit = "" if last_load is None else f"WHERE _load_id <= {last_load}"
             rescued = subjects if "_rescued" in selection.snapshot.schema.names else []

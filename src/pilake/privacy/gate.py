@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pilake.lake.quoting import escaped, identifier, listed, literal
+from pilake.lake.quoting import escaped, identifier, listed, literal, not_distinct
 from pilake.lake.selection import Selection
 from pilake.lake.session import Session
 from pilake.privacy.datasets import Dataset
@@ -79,7 +79,7 @@ def gate(
         else f"t.{identifier(name)}"
         for name in schema.names
     )
-    joined = f"({named}) t LEFT JOIN {table} g ON " + " AND ".join(f"t.{m} IS NOT DISTINCT FROM g.{m}" for m in marks)
+    joined = f"({named}) t LEFT JOIN {table} g ON {not_distinct('t', 'g', marks)}"
     return Gated(
         f"SELECT {columns} FROM {joined} WHERE g._released IS NOT false",
         f"SELECT {listed(schema.names, 't')} FROM {joined} WHERE NOT g._released",

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pilake.lake.catalog import Lake
+from pilake.lake.quoting import not_distinct
 from pilake.lake.types import TIMESTAMP
 from pilake.pipeline.names import plain_name
 from pilake.pipeline.purposes import purpose_name
@@ -141,10 +142,8 @@ def _merge(registry: Revision, rows: pa.Table, operation: str, *, corrects: bool
     """Add what is new. A grant that is given again with other attributes is corrected; a revocation never is."""
     import duckdb
 
-    def matching(names: list[str]) -> str:
-        return " AND ".join(f"g.{name} IS NOT DISTINCT FROM s.{name}" for name in names)
-
-    whole_row, grant = matching(SCHEMA.names[:5]), matching(["subject", "purpose", "granted_at"])
+    whole_row = not_distinct("g", "s", SCHEMA.names[:5])
+    grant = not_distinct("g", "s", ["subject", "purpose", "granted_at"])
     restated = f"""s.until IS NULL AND s.revoked_at IS NULL AND {corrects}
         AND EXISTS (FROM given g WHERE {grant} AND g.revoked_at IS NULL)
         AND NOT EXISTS (FROM given g WHERE {whole_row})"""
