@@ -44,6 +44,8 @@ class Session:
                     "python_enable_replacements": False,
                     "memory_limit": settings.sql_memory,
                     "threads": settings.sql_threads or min(os.cpu_count() or 1, 4),
+                    # These threads read ahead, which hides a server's delay and costs memory.
+                    "async_threads": 2 if lake.store.s3 else 0,
                     "temp_directory": str(scratch / "spill"),
                     "enable_external_file_cache": False,
                 }
@@ -146,7 +148,9 @@ class Session:
             f"{literal(c.name)}: {{name: {literal(c.name)}, type: {literal(sql_type(c.type))}, default_value: NULL}}"
             for c in schema
         )
-        return f"read_parquet([{paths}], hive_partitioning = false, schema = MAP {{{fields}}})"
+        # DuckDB orders joins by the sizes of their tables, and on its own takes a table on S3 for a single row.
+        options = f"hive_partitioning = false, explicit_cardinality = {sum(file.rows for file in files)}"
+        return f"read_parquet([{paths}], {options}, schema = MAP {{{fields}}})"
 
     def selected(self, selection: Selection) -> str:
         """SQL for what a table's name shows."""
