@@ -182,7 +182,8 @@ def _evenness(text: str, dialect: Dialect) -> float:
         from_first = lines[lines.index(even[0]) :]
         if len(even) < 2 or sum(len(line.cells) > 1 for line in from_first) < 0.7 * len(from_first):
             return 0
-    score = max(len(even), 0.8 * sum(len(line.cells) > 1 for line in lines)) - min(dialect.strays / 2, len(even) / 2)
+    divided = [line for line in lines if len(line.cells) > 1]
+    score = max(_spanned(even), 0.8 * _spanned(divided)) - min(dialect.strays / 2, len(even) / 2)
     if dialect.delimiter == ",":
         in_numbers = sum(not re.search(r"(?<!\d),(?!\d)|[^\d;\t|\s],|,\D", line.raw) for line in even)
         if len(lines[0].cells) == 1 and width == 2:
@@ -192,3 +193,8 @@ def _evenness(text: str, dialect: Dialect) -> float:
                 return 0  # Silva, Ana
         score -= in_numbers * 0.1
     return float(score)
+
+
+def _spanned(rows: list[Line]) -> int:
+    """How many lines of the file. A count of rows would reward a wrong delimiter for cutting a cell at its breaks."""
+    return sum(count_lines(row.raw) + 1 for row in rows)
