@@ -10,7 +10,7 @@ from decimal import Decimal
 
 import pyarrow as pa
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
 from pilake.errors import DataError
@@ -75,6 +75,12 @@ def test_a_csv_table_comes_back(small_blocks, table, dialect, style, encoding, t
     content = (title + text.getvalue() + notes).encode(encoding)
     result = read(gzip.compress(content) if packed else content)
     assert (result.names, result.rows, result.rejects, result.rescued) == (names, rows, [], [])
+
+
+def test_the_lines_of_a_cell_do_not_vote_for_another_delimiter():
+    address = "Rua A, 1\nCentro, Lavras\nMG, Brasil\nfundos, casa 2\nportão, azul"
+    result = read(f'Clientes, 2024\nnome;endereço;saldo\nAna;"{address}";0,5\nBia;;1,5\n')
+    assert result.rows == [("Ana", address, Decimal("0.5")), ("Bia", None, Decimal("1.5"))]
 
 
 @settings(max_examples=20)
@@ -165,6 +171,27 @@ def test_the_fast_number_paths_agree_with_the_parser(texts, mark, kind):
         if expected is not None and expected != round(expected, getattr(kind, "scale", 0)):
             expected = None
         assert value == expected
+
+
+@settings(max_examples=500)
+@given(
+    texts=st.lists(st.none() | st.from_regex(r"-?[0-9]{1,13}(\.[0-9]{1,9})?", fullmatch=True), max_size=4),
+    kind=st.sampled_from([pa.decimal128(*shape) for shape in [(38, 2), (38, 4), (38, 9), (38, 18), (5, 2), (15, 0)]]),
+    skipped=st.integers(0, 1),
+)
+@example(texts=["0.1", "0.29", None, "-1.15", "99999999999.999"], kind=pa.decimal128(38, 4), skipped=0)
+@example(texts=["999999999999999", "123456789012.34"], kind=pa.decimal128(38, 9), skipped=0)
+@example(texts=["1.0000000000001", "2"], kind=pa.decimal128(38, 4), skipped=0)
+@example(texts=["999.99", "1000"], kind=pa.decimal128(5, 2), skipped=0)
+def test_a_decimal_is_exact_or_missing(texts, kind, skipped):
+    def exact(text):
+        value = Decimal(text)
+        units = value.scaleb(kind.scale)
+        return value if units == int(units) and abs(units) < 10**kind.precision else None
+
+    found = to_numbers(pa.array(texts, pa.string())[skipped:], kind, ".", "", declared=True)
+    found.validate(full=True)
+    assert found.to_pylist() == [text and exact(text) for text in texts[skipped:]]
 
 
 @settings(max_examples=300)

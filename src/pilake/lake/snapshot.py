@@ -15,10 +15,9 @@ from pilake.errors import PilakeError
 from pilake.lake.layout import table_folder
 from pilake.lake.state import APP_ID, State, load_state
 from pilake.lake.store import Store
-from pilake.lake.types import python_values, widened
+from pilake.lake.types import DOUBLE_DIGITS, python_values, widened
 
 MILLISECOND = timedelta(milliseconds=1)
-DOUBLE_DIGITS = 15  # A number with no more digits than these survives being read as a double.
 
 
 @dataclass(frozen=True)

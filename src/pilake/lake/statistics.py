@@ -10,8 +10,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pilake.lake.snapshot import DOUBLE_DIGITS, MILLISECOND, DataFile, has_bounds
-from pilake.lake.types import TIMESTAMP, moment_of
+from pilake.lake.snapshot import MILLISECOND, DataFile, has_bounds
+from pilake.lake.types import DOUBLE_DIGITS, TIMESTAMP, moment_of
 
 _BOOKKEEPING = ("_load_id", "_loaded_at", "_row", "_date", "_sk")  # These come from the run, and not from a person.
 

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from pilake.errors import DataError
 
 TIMESTAMP = pa.timestamp("us", "UTC")
+DOUBLE_DIGITS = 15  # A number with no more digits than these survives being read as a double.
 Column: TypeAlias = pa.Array | pa.ChunkedArray
 
 _WIDER = {

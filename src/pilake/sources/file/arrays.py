@@ -11,11 +11,20 @@ from numpy.typing import NDArray
 
 def content(texts: pa.Array) -> bytes:
     """Every value, end to end. Searching this is several times faster than any kernel that looks at each value."""
+    return bytes(_in_place(texts))
+
+
+def least_byte(texts: pa.Array) -> int:
+    """With no copy, it rules out spaces and line ends, which sort before all that is visible."""
+    return int(np.frombuffer(_in_place(texts), np.uint8).min(initial=255))
+
+
+def _in_place(texts: pa.Array) -> memoryview:
     _, offsets, data = texts.buffers()
     if not len(texts) or data is None:
-        return b""
+        return memoryview(b"")
     bounds = memoryview(offsets).cast("B")[: 4 * (texts.offset + len(texts) + 1)].cast("i")
-    return bytes(memoryview(data)[bounds[texts.offset] : bounds[-1]])
+    return memoryview(data)[bounds[texts.offset] : bounds[-1]]
 
 
 def holds(texts: pa.Array, needle: bytes) -> bool:
@@ -30,7 +39,8 @@ def only(texts: pa.Array, allowed: bytes) -> bool:
 def starting_with(texts: pa.Array, character: bytes, *, longer_than: int = 0) -> int:
     """How many values start with an ASCII character."""
     data, starts, ends = _places(texts)
-    return int(np.count_nonzero((data.take(starts, mode="clip") == ord(character)) & (ends - starts > longer_than)))
+    found = data.take(starts, mode="clip") == ord(character)
+    return int(np.count_nonzero(ends[found] - starts[found] > longer_than)) if found.any() else 0
 
 
 def ending_with(texts: pa.Array, character: bytes) -> int:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from pilake.sources.file import quoting
-from pilake.sources.file.arrays import ending_with, holds, starting_with
+from pilake.sources.file.arrays import ending_with, least_byte, starting_with
 from pilake.sources.file.reading import Layout
 from pilake.sources.lines import Dialect, Line, count_lines
 
@@ -134,4 +134,5 @@ class BlockParser:
 
 def _edge_spaces(column: pa.ChunkedArray) -> int:
     """How many cells start with a space, plus how many end with one."""
-    return sum(starting_with(texts, b" ") + ending_with(texts, b" ") for texts in column.chunks if holds(texts, b" "))
+    spaced = (texts for texts in column.chunks if least_byte(texts) <= ord(" "))
+    return sum(starting_with(texts, b" ") + ending_with(texts, b" ") for texts in spaced)

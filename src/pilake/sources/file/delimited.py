@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from pilake.sources.base import Reject, Rows
+from pilake.sources.file.arrays import least_byte
 from pilake.sources.file.block_parser import BlockParser
 from pilake.sources.file.blocks import TAIL_BYTES, Blocks
 from pilake.sources.file.body import table_parts
@@ -24,7 +25,7 @@ from pilake.sources.file.typed import SAMPLE_BYTES, typed_rows
 from pilake.sources.lines import DELIMITERS, NO_DELIMITER, Dialect, Line, detect_dialect, usual_width
 from pilake.text import glimpse
 
-BLOCK_BYTES = 2 << 20
+BLOCK_BYTES = 4 << 20
 HEAD_BYTES = 1 << 20
 _PROBES, _PROBE_BYTES = 12, 32 << 10
 _CONTINUATIONS = bytes(range(0x80, 0xC0))  # a window may start with the last bytes of a UTF-8 character
@@ -86,7 +87,7 @@ def _rest(text: Blocks, dialect: Dialect, parser: BlockParser) -> Iterator[Line 
     while not text.ended:
         block = text.take(BLOCK_BYTES, dialect.quote.encode() if multiline else b"")
         if not text.ended and (table := parser.parse(block)) is not None:
-            lines = _count_lines(block)
+            lines = _count_lines(block, table)
             multiline |= lines > table.num_rows
             text.line += lines
             yield table
@@ -105,7 +106,9 @@ def _rest(text: Blocks, dialect: Dialect, parser: BlockParser) -> Iterator[Line 
         yield from split.lines
 
 
-def _count_lines(block: bytes) -> int:
+def _count_lines(block: bytes, rows: pa.Table) -> int:
+    if all(least_byte(texts) > ord("\r") for column in rows.columns for texts in column.chunks):
+        return int(rows.num_rows)
     data = np.frombuffer(block, np.uint8)
     feeds = data == ord("\n")
     if b"\r" in block:

@@ -4,9 +4,11 @@ import re
 from decimal import Context, Decimal, Inexact, InvalidOperation
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pilake.lake.types import DOUBLE_DIGITS
 from pilake.sources.file.arrays import completed, holds, only, starting_with, tried
 from pilake.sources.file.reading import NATIVE
 
@@ -110,10 +112,32 @@ def _formatted(texts: pa.Array, kind: pa.DataType, mark: str, unit: str, whole: 
 
 
 def _cast(texts: pa.Array, kind: pa.DataType) -> pa.Array | None:
-    # Arrow's decimals wrap around silently past 38 digits, and rescaling adds to them.
-    if pa.types.is_decimal(kind) and (pc.max(pc.binary_length(texts)).as_py() or 0) > 38 - kind.scale:
-        return None
+    if pa.types.is_decimal(kind):
+        longest = pc.max(pc.binary_length(texts)).as_py() or 0
+        if longest > 38 - kind.scale:  # Arrow's decimals wrap around silently past 38 digits, and rescaling adds some.
+            return None
+        if longest <= DOUBLE_DIGITS and (short := _short_decimals(texts, kind)) is not None:
+            return short
     return tried(texts, kind)
+
+
+def _short_decimals(texts: pa.Array, kind: pa.DataType) -> pa.Array | None:
+    """Decimals by way of doubles, which Arrow parses three times as fast. None unless each is proved exact.
+
+    No two numbers of up to 15 digits have the same double. So a count of the type's smallest units that has no more
+    digits than that, and gives the text's double, is the text's value.
+    """
+    if kind.scale > DOUBLE_DIGITS or (parsed := tried(texts, pa.float64())) is None:
+        return None
+    doubles, unit = (parsed.fill_null(0.0) if parsed.null_count else parsed).to_numpy(), 10.0**kind.scale
+    units = np.rint(doubles * unit)
+    if (units / unit != doubles).any() or np.abs(units).max(initial=0) >= 10 ** min(kind.precision, DOUBLE_DIGITS):
+        return None
+    words = np.empty((len(units), 2), np.int64)  # The low half of 128 bits comes first, and the high one is the sign.
+    words[:, 0] = units
+    words[:, 1] = words[:, 0] >> 63
+    validity = parsed.is_valid().buffers()[1] if parsed.null_count else None
+    return pa.Array.from_buffers(kind, len(units), [validity, pa.py_buffer(words)])
 
 
 def _fitted(value: Decimal, kind: pa.DataType) -> Decimal | int | float | None:
