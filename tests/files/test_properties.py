@@ -83,6 +83,14 @@ def test_the_lines_of_a_cell_do_not_vote_for_another_delimiter():
     assert result.rows == [("Ana", address, Decimal("0.5")), ("Bia", None, Decimal("1.5"))]
 
 
+@pytest.mark.parametrize(
+    ("text", "rows"), [("Ana;alto\nBia;", [("Ana", "alto"), ("Bia", None)]), ("Ana;0,5", [("Ana", Decimal("0.5"))])]
+)
+def test_the_commas_of_a_title_and_notes_do_not_outvote_a_short_table(text, rows):
+    result = read(f"Clientes, 2024\nnome;saldo\n{text}\n\nNotas:\nSujeito a revisão, como sempre\n")
+    assert (result.rows, result.rejects) == (rows, [])
+
+
 @settings(max_examples=20)
 @given(table=tables(), above=st.sampled_from([[], [["Vendas"], []]]), indent=st.integers(0, 2))
 def test_a_sheet_comes_back(table, above, indent):

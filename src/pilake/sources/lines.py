@@ -132,11 +132,13 @@ def usual_width(sizes: list[int]) -> int:
 def before_notes(lines: list[Line]) -> list[Line]:
     """The lines that hold something, up to the notes under the table."""
     kept: list[Line] = []
+    rows = 0  # Those since the last title. A line like `Ana;;` may be either, so it leaves the count alone.
     for line in lines:
         if filled := line.filled():
-            in_table = len(kept) > 1 and all(above.extent() > 1 and above.cells[0][-1:] != ":" for above in kept[-2:])
-            if in_table and len(filled) == 1 and NOTE.match(filled[0]) and filled[0][0] != "#":
+            if rows > 1 and len(filled) == 1 and NOTE.match(filled[0]) and filled[0][0] != "#":
                 break
+            is_title = len(line.cells) == 1 or line.cells[0].endswith(":")
+            rows = 0 if is_title else rows + (line.extent() > 1)
             kept.append(line)
     return kept
 
@@ -183,7 +185,8 @@ def _evenness(text: str, dialect: Dialect) -> float:
         if len(even) < 2 or sum(len(line.cells) > 1 for line in from_first) < 0.7 * len(from_first):
             return 0
     divided = [line for line in lines if len(line.cells) > 1]
-    score = max(_spanned(even), 0.8 * _spanned(divided)) - min(dialect.strays / 2, len(even) / 2)
+    gaps = sum(len(line.cells) == 1 and even[0].number < line.number < even[-1].number for line in lines)
+    score = max(_spanned(even), 0.8 * _spanned(divided)) - min(dialect.strays + gaps, len(even)) / 2
     if dialect.delimiter == ",":
         in_numbers = sum(not re.search(r"(?<!\d),(?!\d)|[^\d;\t|\s],|,\D", line.raw) for line in even)
         if len(lines[0].cells) == 1 and width == 2:
