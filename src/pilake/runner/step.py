@@ -4,6 +4,8 @@ import errno
 import time
 from contextlib import suppress
 
+import pyarrow as pa
+
 from pilake.cluster.disk import free_bytes
 from pilake.errors import ConflictError, PilakeError, TransientError
 from pilake.lake.catalog import Lake
@@ -54,6 +56,7 @@ def run_step(run: Run, step: Step, report: Report | None = None) -> Report:
         with suppress(PilakeError, OSError):  # a summary is never worth a failed run
             for part in step.parts or [step]:
                 summarise(run.plan, part, lake, report, error)
+        pa.default_memory_pool().release_unused()  # DuckDB has another allocator, and could not use what Arrow keeps.
     return report
 
 
