@@ -1,6 +1,7 @@
 """Parses a block of delimited text with Arrow. The lenient reader looks only at the rows that Arrow might misread."""
 
 import re
+from bisect import bisect_left
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,6 +13,8 @@ from pilake.sources.file import quoting
 from pilake.sources.file.arrays import ending_with, least_byte, starting_with
 from pilake.sources.file.reading import Layout
 from pilake.sources.lines import Dialect, Line, count_lines
+
+_BYTEWISE = "latin-1"  # With one character for each byte of UTF-8, a position means the same in the text and the block.
 
 
 class Mended(NamedTuple):
@@ -50,33 +53,38 @@ class BlockParser:
 
     def mend(self, block: bytes, number: int) -> Mended | None:
         """Set aside the rows that do not fit, and write the other odd ones again, so that all keep their order."""
-        text, position = block.decode(), 0
+        text, position = block.decode(_BYTEWISE), 0
+        doubtful = quoting.doubtful_lines(block, self._dialect, self._width)
         rows, faulty = [], []
         while position < len(text):
-            good = self._good_rows.match(text, position)
+            good = self._good_rows.match(text, doubtful[bisect_left(doubtful, position)])
             assert good
-            rows.append(good[0])
-            position, number = good.end(), number + count_lines(good[0])
-            if position == len(text) or not (found := self._dialect.row(text, position, number, final=False)):
+            if good.end() > position:
+                rows.append(text[position : good.end()])
+                position, number = good.end(), number + count_lines(rows[-1])
+                continue
+            if not (found := self._dialect.row(text, position, number, final=False)):
                 break
             line, position, number = found
             if not self._layout.fits(line):
-                faulty.append(line)
+                raw, *cells = (piece.encode(_BYTEWISE).decode() for piece in (line.raw, *line.cells))
+                faulty.append(line._replace(cells=cells, raw=raw))
             elif line.extent() > self._width:
                 return None
             else:
                 rows.append(self._written(line.cells))
-        return Mended("".join(rows).encode(), faulty, text[position:].encode(), number)
+        return Mended("".join(rows).encode(_BYTEWISE), faulty, block[position:], number)
 
     @cached_property
     def _good_rows(self) -> re.Pattern[str]:
+        """A few rows, which may be padded or span lines. After them, the faster test of whole lines takes over."""
         d, q = re.escape(self._dialect.delimiter), self._dialect.quote
         cell = rf"[^{d}\r\n]*+"
         if q:
             pad = " *+" if self._dialect.spaces and self._dialect.delimiter != " " else ""
             cell = rf'(?:{pad}(?:{q}[^{q}]*+{q})+{pad}|(?!{pad}(?:{q}|=")){cell})'
         # The groups are not possessive, since before Python 3.11.5 those can end in the middle of a failed repeat.
-        return re.compile(rf"(?>{d.join([cell] * self._width)}(?:\r\n?|\n))*")
+        return re.compile(rf"(?>{d.join([cell] * self._width)}(?:\r\n?|\n)){{0,32}}")
 
     @cached_property
     def _with_bare_quotes(self) -> str:
