@@ -3,6 +3,7 @@
 import uuid
 from datetime import date
 
+import psycopg
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -143,3 +144,18 @@ def test_bronze_has_the_keys_of_the_source_after_any_inserts_and_deletes(tmp_pat
         origin.load()
         assert origin.loaded() == sorted((key, str(time)) for key, time in held.items())
     origin.close()
+
+
+@pytest.mark.slow
+def test_more_text_keys_than_the_comparison_can_hold_in_memory(project, postgres):
+    table = f"t{uuid.uuid4().hex}"
+    rows = "SELECT md5(n::text) AS id, n AS updated_at FROM generate_series(1, 2000000) n"
+    project.settings({"AIRFLOW_CONN_SHOP": postgres.url})
+    project.pipeline("shop", {"bronze": {"t": {"source": "sql", "connection": "shop", "table": table, **DETECT}}})
+    with psycopg.connect(postgres.url, autocommit=True) as db:
+        db.execute(f"CREATE UNLOGGED TABLE {table} AS {rows}")
+        project.run("shop")
+        db.execute(f"DELETE FROM {table} WHERE updated_at % 1000 = 1")
+        assert project.run("shop")["bronze.t"].counts["keys deleted"] == 2000
+        db.execute(f"DROP TABLE {table}")
+    assert project.rows("SELECT count(*), count(*) FILTER (updated_at % 1000 = 1) FROM bronze.t") == [(1998000, 0)]

@@ -19,7 +19,9 @@ from pilake.runner.landing import Landing
 from pilake.settings import Settings
 
 MAX_LACKING = 100_000
-MEMORY = "128MiB"  # Unless PILAKE_SQL_MEMORY is set. The comparison spills well, and runs beside the load's own memory.
+# The comparison runs beside the load's own memory, so it gets only this, unless the keys alone take more or
+# PILAKE_SQL_MEMORY is set.
+MEMORY_BYTES = 128 << 20
 
 
 class PresentKeys:
@@ -57,25 +59,25 @@ class PresentKeys:
             session.explained(f"The keys of {stored.name}"),
         ):
             session.run("SET preserve_insertion_order = false")
-            if self._writer.lake.workspace.settings.sql_memory == Settings({}).sql_memory:
-                session.run(f"SET memory_limit = '{MEMORY}'; SET threads = 2")
+            is_default = self._writer.lake.workspace.settings.sql_memory == Settings({}).sql_memory
+            if is_default and self._path.stat().st_size <= MEMORY_BYTES:
+                session.run(f"SET memory_limit = '{MEMORY_BYTES}B'; SET threads = 2")
             scan = session.scan(stored, [*selection_of(stored.name, stored, stored).files, *landing.flush()], schema)
-            # A key's highest mark is its newest row's, and is odd for a tombstone. A listed key adds a NULL.
-            marks = (
-                f"SELECT {key}, _load_id * 2 + ({DELETED_AT} NOTNULL)::INT AS _mark FROM ({scan}) "
-                f"WHERE _load_id >= {stored.state.floor} "
-                f"UNION ALL SELECT {key}, NULL FROM read_parquet({literal(escaped(str(self._path)))})"
-            )
+            # These are joins, since DuckDB runs out of memory when it groups a UNION ALL that needs to spill.
+            session.define("_held", f"FROM ({scan}) WHERE _load_id >= {stored.state.floor} AND {whole}")
+            session.define("_listed", f"FROM read_parquet({literal(escaped(str(self._path)))}) WHERE {whole}")
+            # A key's highest mark is its newest row's, and is odd for a tombstone.
             session.keep(
-                "_differing",
-                f"SELECT {key}, max(_mark) % 2 AS _dead FROM ({marks}) WHERE {whole} GROUP BY ALL "
-                "HAVING (coalesce(_dead, 1) = 1) = bool_or(_mark ISNULL)",
+                "_dead",
+                f"SELECT {key} FROM _held SEMI JOIN (FROM _held WHERE {DELETED_AT} NOTNULL) USING ({key}) "
+                f"GROUP BY ALL HAVING max(_load_id * 2 + ({DELETED_AT} NOTNULL)::INT) % 2 = 1",
             )
-            for batch in session.stream(f"SELECT {key} FROM _differing WHERE _dead = 0"):
+            gone = f"SELECT DISTINCT {key} FROM _held ANTI JOIN _listed USING ({key}) ANTI JOIN _dead USING ({key})"
+            for batch in session.stream(gone):
                 landing.add_tombstones(batch, datetime.now(UTC))
             returned, new = (
-                session.stream(f"SELECT {key} FROM _differing WHERE {condition} LIMIT {MAX_LACKING + 1}").read_all()
-                for condition in ("_dead = 1", f"_dead ISNULL AND {unloaded}")
+                session.stream(f"SELECT DISTINCT {key} FROM _listed {lacking} LIMIT {MAX_LACKING + 1}").read_all()
+                for lacking in (f"SEMI JOIN _dead USING ({key})", f"ANTI JOIN _held USING ({key}) WHERE {unloaded}")
             )
         if max(len(returned), len(new)) > MAX_LACKING:
             self._report.warn(
