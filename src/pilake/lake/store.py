@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from functools import lru_cache
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
@@ -136,8 +135,19 @@ class BucketStore:
         self.url = url
         self.s3 = s3
         self.bucket, _, self.prefix = url.removeprefix("s3://").partition("/")
-        certificate = Path(s3.ca_file).read_bytes() if s3.ca_file else None
-        self.client = _client(self.bucket, self.prefix, s3, certificate)
+        client: Any = {"allow_http": True, "timeout": timedelta(minutes=10), "connect_timeout": timedelta(seconds=10)}
+        if s3.ca_file:
+            client["root_certificate"] = Path(s3.ca_file).read_bytes()
+        config: Any = {"access_key_id": s3.access_key, "secret_access_key": s3.secret_key, "region": s3.region}
+        if s3.endpoint:
+            config["endpoint"] = s3.endpoint
+        self.client = S3Store(
+            self.bucket,
+            prefix=self.prefix or None,
+            config=config,
+            client_options=client,
+            retry_config={"max_retries": 6, "retry_timeout": timedelta(seconds=30)},
+        )
 
     def uri(self, key: str) -> str:
         return f"{self.url}/{key}"
@@ -275,22 +285,6 @@ class BucketStore:
         cause = " ".join(re.sub(r"\x1b\[[\d;]*m|↳", "", text.partition("\n\n")[0]).split())
         return TransientError(f"{server} failed: {cause[:400]}.", "Check that it is up, and try again.")
 
-
-@lru_cache(maxsize=8)
-def _client(bucket: str, prefix: str, s3: S3Settings, certificate: bytes | None) -> S3Store:
-    """It is shared, since each new one reads all the system's certificates and opens its own connections."""
-    options: Any = {"allow_http": True, "timeout": timedelta(minutes=10), "connect_timeout": timedelta(seconds=10)}
-    if certificate is not None:
-        options["root_certificate"] = certificate
-    config: Any = {"access_key_id": s3.access_key, "secret_access_key": s3.secret_key, "region": s3.region}
-    if s3.endpoint:
-        config["endpoint"] = s3.endpoint
-    retries: Any = {"max_retries": 6, "retry_timeout": timedelta(seconds=30)}
-    return S3Store(bucket, prefix=prefix or None, config=config, client_options=options, retry_config=retries)
-
-
-if hasattr(os, "register_at_fork"):  # A child process must not use its parent's connections.
-    os.register_at_fork(after_in_child=_client.cache_clear)
 
 Store = FolderStore | BucketStore
 
